@@ -1,0 +1,1 @@
+"""One business fact, one message: never twice, never silently lost."""
