@@ -1,0 +1,55 @@
+"""Email addresses as people type them, made safe to send to and to compare."""
+
+import re
+from email.headerregistry import Address
+from functools import lru_cache
+
+from email_validator import EmailNotValidError, validate_email
+
+_PLAIN_LOCAL_PART = re.compile(r"(?=.{1,64}$)[\w%+'-]+(\.[\w%+'-]+)*", re.ASCII)
+_INVISIBLE = dict.fromkeys([0x200B, 0x200E, 0x200F, 0x202A, 0x202C, 0x2060, 0xFEFF])
+_LONGEST = 254
+
+
+def clean(typed: str) -> str:
+    """One bare address, with an ASCII domain. The ValueError never repeats the input."""
+    if len(typed) <= 2 * _LONGEST:
+        text = typed.translate(_INVISIBLE).strip().removeprefix("mailto:").rstrip(".,;")
+        if text.endswith(">") and text.count("@") == 1:
+            text = text[:-1].rpartition("<")[2].strip()
+        local, _, host = text.rpartition("@")
+        try:
+            # Checking a domain is what takes time, and most customers share a few of them.
+            if not _PLAIN_LOCAL_PART.fullmatch(local):
+                local = validate_email(
+                    f"{local}@example.com", check_deliverability=False
+                ).local_part
+            if len(address := f"{local}@{domain(host)}") <= _LONGEST and len(local.encode()) <= 64:
+                return address
+        except ValueError:
+            pass
+    raise ValueError("not one valid email address")
+
+
+@lru_cache(maxsize=4096)
+def domain(typed: str) -> str:
+    try:
+        checked = validate_email(f"a@{typed}", check_deliverability=False, test_environment=True)
+    except EmailNotValidError:
+        raise ValueError("write a bare domain, such as mg.example.com") from None
+    return checked.ascii_domain
+
+
+def address_or_domain(typed: str) -> str:
+    name = typed.removeprefix("*").removeprefix("@")
+    return clean(name).lower() if "@" in name else domain(name)
+
+
+def mailbox(typed: str) -> Address:
+    """Read `Name <address>`. The name is all that precedes the bracket, commas included."""
+    name, bracket, _ = typed.rpartition("<")
+    name = " ".join(name.split())
+    if len(name) > 1 and name[0] == name[-1] == '"':
+        name = re.sub(r"\\(.)", r"\1", name[1:-1])
+    local, _, host = clean(typed[typed.rfind("<") :] if bracket else typed).rpartition("@")
+    return Address(name, local, host)

@@ -1,0 +1,63 @@
+"""Settings: a TOML file under the environment, checked before anything starts."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from sendonce.config.settings import Settings
+from sendonce.model import Misconfigured
+
+__all__ = ["Settings", "load", "parse"]
+
+_PREFIX = "SENDONCE_"
+# Kubernetes sets these for any Service whose name starts with sendonce.
+_SERVICE_LINK = re.compile(r"(\w+_)?(?<!__)(SERVICE_(HOST|PORT\w*)|PORT(_\d+_(TCP|UDP)\w*)?)")
+
+
+def load(file: Path | None, environment: Mapping[str, str]) -> Settings:
+    named = file or environment.get(f"{_PREFIX}CONFIG")
+    given = _read(Path(named)) if named else {}
+    for variable, value in environment.items():
+        name = variable.removeprefix(_PREFIX)
+        # An empty variable is what compose files leave of one that was never set.
+        if name not in (variable, "CONFIG") and value and not _SERVICE_LINK.fullmatch(name):
+            _override(given, name.lower().split("__"), value)
+    return parse(given)
+
+
+def parse(given: Mapping[str, Any]) -> Settings:
+    try:
+        return Settings.model_validate(dict(given))
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        name = ".".join(map(str, first["loc"]))
+        unknown = first["type"] == "extra_forbidden"
+        problem = "no such setting" if unknown else first["msg"].removeprefix("Value error, ")
+        raise Misconfigured(f"{name}: {problem}" if name else problem) from None
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text("utf-8-sig"))
+    except OSError as error:
+        raise Misconfigured(f"{file}: {error.strerror}") from None
+    except UnicodeError:
+        raise Misconfigured(f"{file}: not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise Misconfigured(f"{file}: {error}") from None
+
+
+def _override(table: dict[str, Any], path: list[str], value: str) -> None:
+    *sections, name = path
+    for section in sections:
+        table = table.setdefault(section, {})
+        if not isinstance(table, dict):
+            raise Misconfigured(f"{'.'.join(path)}: {section} is already set as a whole")
+    # The environment wins, whichever of the two names a file.
+    table.pop(name.removesuffix("_file"), None)
+    table.pop(f"{name}_file", None)
+    table[name] = value

@@ -1,0 +1,1 @@
+"""Logs, metrics and traces. None of them ever holds personal data unmasked."""

@@ -1,0 +1,23 @@
+"""What /metrics shows. Labels come from settings and enums, never from input."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+
+events = Counter("notification_events", "Events, by outcome.", ["outcome"])
+created = Counter("notification_created", "Notifications made.", ["event_type", "channel"])
+statuses = Counter("notification_status", "Moves of notifications to a status.", ["status"])
+template_missing = Counter(
+    "notification_template_missing", "Messages not made for want of a template or a variable."
+)
+retries = Counter("notification_retry", "Notifications queued again.", ["reason"])
+failed = Counter("notification_failed", "Notifications that failed.")
+provider_latency = Histogram(
+    "notification_provider_latency_seconds", "Calls to providers.", ["provider"], buckets=_SECONDS
+)
+event_to_provider = Histogram(
+    "notification_event_to_provider_latency_seconds",
+    "From storing an event to the first call for its message.",
+    buckets=(*_SECONDS, 600, 3600),
+)
+consumer_lag = Gauge("notification_consumer_lag", "Records waiting in this process's partitions.")
