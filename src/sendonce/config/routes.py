@@ -100,5 +100,5 @@ def check_together(routes: dict[str, Route]) -> None:
         for kind in route.supersedes:
             if keys.get(kind) != route.key:
                 raise ValueError(
-                    f"routes.{name}.supersedes: no route has the kind {kind} and the key {route.key}"
+                    f"routes.{name}.supersedes: no route has kind {kind} and key {route.key}"
                 )
