@@ -1,4 +1,4 @@
-"""Email addresses as people type them, made safe to send to and to compare."""
+"""Addresses and contacts as people and services write them, made safe to send to and compare."""
 
 import re
 from email.headerregistry import Address
@@ -6,9 +6,13 @@ from functools import lru_cache
 
 from email_validator import EmailNotValidError, validate_email
 
+from sendonce.model import Contact
+
 _PLAIN_LOCAL_PART = re.compile(r"(?=.{1,64}$)[\w%+'-]+(\.[\w%+'-]+)*", re.ASCII)
 _INVISIBLE = dict.fromkeys([0x200B, 0x200E, 0x200F, 0x202A, 0x202C, 0x2060, 0xFEFF])
 _LONGEST = 254
+_PUSH_TOKEN = re.compile(r"[!-~]{1,4096}")
+MOST_PUSH_TOKENS = 100
 
 
 def clean(typed: str) -> str:
@@ -53,3 +57,22 @@ def mailbox(typed: str) -> Address:
         name = re.sub(r"\\(.)", r"\1", name[1:-1])
     local, _, host = clean(typed[typed.rfind("<") :] if bracket else typed).rpartition("@")
     return Address(name, local, host)
+
+
+def read_contact(value: object) -> Contact:
+    """Take what is usable from a contact's JSON, so that one bad field costs no other channel."""
+    if not isinstance(value, dict):
+        raise ValueError("the contact is not a JSON object")
+    listed = value.get("pushTokens") or value.get("push_tokens")
+    texts = map(_text, listed if isinstance(listed, list) else [listed])
+    tokens = dict.fromkeys(text for text in texts if text and _PUSH_TOKEN.fullmatch(text))
+    return Contact(
+        email=_text(value.get("email")),
+        # Lists grow at the end, so the last are the devices still in use.
+        push_tokens=tuple(tokens)[-MOST_PUSH_TOKENS:],
+        locale=_text(value.get("locale")),
+    )
+
+
+def _text(value: object) -> str | None:
+    return value.strip() or None if isinstance(value, str) else None
