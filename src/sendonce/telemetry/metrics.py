@@ -1,5 +1,8 @@
 """What /metrics shows. Labels come from settings and enums, never from input."""
 
+import collections
+from collections.abc import Iterable
+
 from prometheus_client import Counter, Gauge, Histogram
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
@@ -21,3 +24,16 @@ event_to_provider = Histogram(
     buckets=(*_SECONDS, 600, 3600),
 )
 consumer_lag = Gauge("notification_consumer_lag", "Records waiting in this process's partitions.")
+
+
+def count(counter: Counter, labels: Iterable[str]) -> None:
+    """Count a batch with one increment for each distinct label."""
+    for label, times in collections.Counter(labels).items():
+        counter.labels(label).inc(times)
+
+
+def moved(to: Iterable[str]) -> None:
+    """Count notifications that have just reached these statuses."""
+    reached = list(to)
+    count(statuses, reached)
+    failed.inc(reached.count("FAILED"))

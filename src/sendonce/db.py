@@ -1,0 +1,160 @@
+"""PostgreSQL: the pool, the migrations, and the hints that wake other processes."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import asyncpg
+from asyncpg.pool import PoolConnectionProxy
+
+from sendonce.model import Misconfigured
+
+if TYPE_CHECKING:
+    Pool: TypeAlias = asyncpg.Pool[asyncpg.Record]
+    Connection: TypeAlias = PoolConnectionProxy[asyncpg.Record]
+else:
+    Pool, Connection = asyncpg.Pool, PoolConnectionProxy
+
+# What a caller sees while PostgreSQL is down, restarting, full, failing over or out of reach.
+AWAY = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
+)
+
+# A queue goes from empty to a million rows faster than its statistics do, and a plan made for
+# the empty one then reads it all for every batch. The stages reach each row through an index,
+# so we leave the planner no other choice, and have it plan each statement once.
+_INDEXED_PLANS = {
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "enable_sort": "off",
+}
+_SESSION = {
+    **_INDEXED_PLANS,
+    "jit": "off",
+    "max_parallel_workers_per_gather": "0",
+    # A frozen process must not keep the others waiting for its locks.
+    "idle_in_transaction_session_timeout": "'10s'",
+}
+_SET_UP_SESSION = "".join(f"SET {name} = {value};" for name, value in _SESSION.items()) + (
+    # An intent that a crash can forget is a second email.
+    "SELECT set_config('synchronous_commit', 'on', false)"
+    " WHERE current_setting('synchronous_commit') = 'off'"
+)
+_FREE_THE_PLANNER = "".join(f"SET LOCAL {name} TO DEFAULT;" for name in _INDEXED_PLANS) + (
+    "SET LOCAL plan_cache_mode = force_custom_plan"
+)
+_MIGRATION_LOCK = int.from_bytes(b"sendonce")
+
+
+async def connect(url: str) -> Pool:
+    """Open a pool on a database whose schema is up to date."""
+    try:
+        pool = await asyncpg.create_pool(
+            url, min_size=1, max_size=12, timeout=5, command_timeout=60, init=_set_up, reset=_keep
+        )
+    except ValueError:
+        raise Misconfigured("database_url: write postgresql://user:password@host/name") from None
+    except (asyncpg.InvalidAuthorizationSpecificationError, asyncpg.InvalidCatalogNameError) as no:
+        raise Misconfigured(f"database_url: {no}") from None
+    try:
+        await _migrate(pool)
+    except BaseException:
+        pool.terminate()
+        raise
+    return pool
+
+
+async def _set_up(db: "asyncpg.Connection[asyncpg.Record]") -> None:
+    await db.execute(_SET_UP_SESSION)
+
+
+async def _keep(_db: object) -> None:
+    """asyncpg would spend a round trip on undoing `_set_up` after every use."""
+
+
+async def _migrate(pool: Pool) -> None:
+    scripts = {
+        int(file.name.partition("_")[0]): file
+        for file in (files("sendonce") / "migrations").iterdir()
+        if file.name.endswith(".sql")
+    }
+    async with ad_hoc(pool) as db:
+        if db.get_server_version().major < 15:
+            raise Misconfigured("database_url: PostgreSQL 15 or newer is needed")
+        if db.get_settings().server_encoding != "UTF8":
+            raise Misconfigured("database_url: the database's encoding must be UTF8")
+        await db.execute("SELECT pg_advisory_xact_lock($1)", _MIGRATION_LOCK)
+        try:
+            await db.execute("CREATE TABLE IF NOT EXISTS migrations (version int PRIMARY KEY)")
+        except asyncpg.InsufficientPrivilegeError as no:
+            raise Misconfigured(f"database_url: {no}; make this user the owner") from None
+        applied = await db.fetchval("SELECT coalesce(max(version), 0) FROM migrations")
+        if applied > max(scripts):
+            raise Misconfigured("database_url: a newer sendonce has migrated this database")
+        for version in sorted(scripts):
+            if version > applied:
+                await db.execute(scripts[version].read_text("utf-8"))
+                await db.execute("INSERT INTO migrations VALUES ($1)", version)
+
+
+@asynccontextmanager
+async def transaction(pool: Pool) -> AsyncIterator[Connection]:
+    async with pool.acquire() as db, db.transaction():
+        yield db
+
+
+@asynccontextmanager
+async def ad_hoc(pool: Pool) -> AsyncIterator[Connection]:
+    """A transaction for searches and reports, whose best plan depends on their values."""
+    async with transaction(pool) as db:
+        await db.execute(_FREE_THE_PLANNER)
+        yield db
+
+
+def columns(rows: Iterable[Iterable[Any]]) -> Iterable[tuple[Any, ...]]:
+    """Turn a batch, which must not be empty, into one array for each argument of `unnest`."""
+    return zip(*rows, strict=True)
+
+
+async def audit(db: Connection, actor: str, action: str, target: str, **detail: object) -> None:
+    """Record who changed what, in the transaction of the change. No personal data goes here."""
+    await db.execute(
+        "INSERT INTO audit (actor, action, target, detail) VALUES ($1, $2, $3, $4)",
+        actor,
+        action,
+        target,
+        json.dumps(detail, default=str),
+    )
+
+
+async def notify(db: Connection | Pool, stage: str) -> None:
+    await db.execute("SELECT pg_notify('sendonce', $1)", stage)
+
+
+async def listen(url: str, wake: Callable[[str], None]) -> None:
+    """Pass on every `notify` until cancelled. Hints lost in an outage are made up by polling."""
+    while True:
+        with suppress(*AWAY, asyncpg.PostgresError):
+            db = await asyncpg.connect(url, timeout=5, command_timeout=5)
+            try:
+                await db.add_listener("sendonce", lambda *notice: wake(str(notice[-1])))
+                while True:
+                    await asyncio.sleep(2)
+                    await db.execute("SELECT")  # A dead connection shows only when it is used.
+            finally:
+                db.terminate()
+        await asyncio.sleep(1)

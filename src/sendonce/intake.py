@@ -1,0 +1,45 @@
+"""Intake: read records, and store each with its outcome. It calls no other service."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from sendonce import normalise
+from sendonce.config import Settings
+from sendonce.ledger import Ledger, arrivals
+from sendonce.ledger.arrivals import Arrival
+from sendonce.model import EventOutcome, Record, Unusable
+from sendonce.telemetry import metrics, traces
+
+
+async def take(ledger: Ledger, records: Sequence[Record]) -> list[Arrival]:
+    """When this returns, every record is committed, and its source may let go of it."""
+    now = datetime.now(UTC)
+    batch = [_judge(record, ledger.settings, now) for record in records]
+    if batch:
+        await arrivals.store(ledger, batch)
+    metrics.count(metrics.events, [arrival.outcome for arrival in batch])
+    return batch
+
+
+def _judge(record: Record, settings: Settings, now: datetime) -> Arrival:
+    """All that can be decided without the database, which alone knows the duplicates."""
+    event = normalise.read(record, settings.routes, now)
+    if isinstance(event, Unusable):
+        retained = now - (record.timestamp or now) <= settings.retention
+        keep = retained and event.outcome is EventOutcome.REJECTED
+        return Arrival(record, event, event.outcome, event.reason, keep)
+
+    with traces.span("intake", event.traceparent, event_type=event.type) as traceparent:
+        if traceparent != event.traceparent:
+            event = replace(event, traceparent=traceparent)
+
+    age, cut_over = now - event.occurred_at, settings.events.not_before
+    if cut_over and event.occurred_at < cut_over:
+        reason = "It happened before the cut-over (events.not_before)."
+    elif age > settings.events.max_age:
+        reason = "It was already too old when it arrived (events.max_age)."
+    else:
+        return Arrival(record, event, EventOutcome.ACCEPTED)
+    return Arrival(record, event, EventOutcome.STALE, reason, keep=age <= settings.retention)
