@@ -47,4 +47,4 @@ def missing_key(key_id: bytes) -> Misconfigured:
 
 
 def keyed_hash(key: bytes, text: str) -> bytes:
-    return hashlib.blake2b(text.encode(errors="replace"), key=key, digest_size=16).digest()
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), key=key, digest_size=16).digest()

@@ -2,11 +2,18 @@
 
 import re
 
-_ADDRESS = re.compile(r"([^\s<>\"(),;:=\[\]@])[^\s<>\"(),;:\[\]@]*(?:@|%40|\\u0040)(?=[\w\[-])")
-# Push tokens and API keys are long unbroken runs; ids and words are shorter.
-_TOKEN = re.compile(r"[\w:-]{48,}", re.ASCII)
+_LOCAL = r"[^\s<>\"(),;:\[\]@]"
+# The look-behind allows one try for each word, which keeps the search linear.
+_ADDRESS = re.compile(
+    rf"(?:(?<!{_LOCAL})({_LOCAL}){_LOCAL}*|\"[^\"\n]{{1,64}}\")(?:@|%40|\\u0040)(?=[\w\[%\\-])"
+)
+# Push tokens and API keys are long unbroken runs. So are some names, but those are made of words.
+_LONG_RUN = re.compile(r"[\w:-]{48,}", re.ASCII)
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_WORD = re.compile(r"[a-z]{0,20}|[A-Z]{1,20}|[0-9]{1,20}|(?:[A-Z][a-z]{1,20})+")
 _UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 _LONGEST = 300
+_LONGEST_READ = 16 * _LONGEST
 
 
 def mask(contact: str) -> str:
@@ -19,15 +26,22 @@ def mask(contact: str) -> str:
 
 def hide(text: str) -> str:
     """Mask whatever looks like an address or a token."""
-    return _TOKEN.sub(lambda token: mask(token[0]), _ADDRESS.sub(r"\1***@", text))
+    return _LONG_RUN.sub(_mask_unless_words, _ADDRESS.sub(r"\1***@", text))
+
+
+def _mask_unless_words(run: re.Match[str]) -> str:
+    parts = re.split("[_:-]", _UUID.sub("", run[0]))
+    return run[0] if all(map(_WORD.fullmatch, parts)) else mask(run[0])
 
 
 def scrub(text: str, *contacts: str) -> str:
     """A short, one-line, masked fragment of someone else's text, fit to store."""
-    text = text[: 16 * _LONGEST]
+    if len(text) > _LONGEST_READ:
+        # The cut may fall inside an address, whose first half would pass for a word.
+        text = re.sub(rf"(?<!{_LOCAL}){_LOCAL}+@?\Z", "", text[:_LONGEST_READ])
     for contact in filter(None, contacts):
         # Mail servers like to echo the part before the @ on its own.
         local = contact.rpartition("@")[0]
         echo = rf"{re.escape(contact)}|\b{re.escape(local)}\b" if local[2:] else re.escape(contact)
         text = re.sub(echo, mask(contact).replace("\\", ""), text, flags=re.IGNORECASE)
-    return hide(_UNPRINTABLE.sub(" ", text).strip()[: 2 * _LONGEST])[:_LONGEST]
+    return hide(_UNPRINTABLE.sub(" ", text).strip())[:_LONGEST]

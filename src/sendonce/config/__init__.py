@@ -15,7 +15,9 @@ __all__ = ["Settings", "load", "parse"]
 
 _PREFIX = "SENDONCE_"
 # Kubernetes sets these for any Service whose name starts with sendonce.
-_SERVICE_LINK = re.compile(r"(\w+_)?(?<!__)(SERVICE_(HOST|PORT\w*)|PORT(_\d+_(TCP|UDP)\w*)?)")
+_SERVICE_LINK = re.compile(
+    r"(\w+_)?(?<!__)(SERVICE_(HOST|PORT\w*)=|PORT=(tcp|udp)://|PORT_\d+_(TCP|UDP)\w*=)"
+)
 
 
 def load(file: Path | None, environment: Mapping[str, str]) -> Settings:
@@ -24,8 +26,11 @@ def load(file: Path | None, environment: Mapping[str, str]) -> Settings:
     for variable, value in environment.items():
         name = variable.removeprefix(_PREFIX)
         # An empty variable is what compose files leave of one that was never set.
-        if name not in (variable, "CONFIG") and value and not _SERVICE_LINK.fullmatch(name):
-            _override(given, name.lower().split("__"), value)
+        if name in (variable, "CONFIG") or not value or _SERVICE_LINK.match(f"{name}={value}"):
+            continue
+        # A route is named after its event type, as in SENDONCE_ROUTES__OrderShipped__PER.
+        path = [part.lower() if part.isupper() else part for part in name.split("__")]
+        _override(given, path, value)
     return parse(given)
 
 
@@ -33,8 +38,9 @@ def parse(given: Mapping[str, Any]) -> Settings:
     try:
         return Settings.model_validate(dict(given))
     except ValidationError as invalid:
-        first = invalid.errors()[0]
-        name = ".".join(map(str, first["loc"]))
+        # A misspelt name also makes the right one missing, and is the better thing to be told.
+        first = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        name = " ".join(".".join(map(str, first["loc"])).split())
         unknown = first["type"] == "extra_forbidden"
         problem = "no such setting" if unknown else first["msg"].removeprefix("Value error, ")
         raise Misconfigured(f"{name}: {problem}" if name else problem) from None

@@ -1,6 +1,5 @@
 """The kinds of value that a setting can hold."""
 
-import base64
 import json
 import re
 from datetime import timedelta
@@ -52,6 +51,8 @@ class Section(BaseModel):
                     given[name] = Path(path).read_text("utf-8-sig").strip()
                 except (OSError, TypeError, UnicodeError):
                     raise ValueError(f"{name}_file names no readable text file") from None
+                if not given[name]:
+                    raise ValueError(f"{name}_file names an empty file")
         return given
 
 
@@ -78,8 +79,12 @@ def parse_duration(value: Any) -> timedelta:
 
 
 def _url(value: str) -> str:
-    parts = urlsplit(value)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    try:
+        parts = urlsplit(value)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:  # Its text quotes the URL, which may hold a password.
+        usable = False
+    if not usable:
         raise ValueError("write a URL that starts with http:// or https://")
     if parts.username or parts.password:
         raise ValueError("write the URL without a user or password")
@@ -94,11 +99,7 @@ def _secret(value: SecretStr) -> SecretStr:
 
 
 def _key(value: SecretStr) -> SecretStr:
-    text = value.get_secret_value()
-    if (
-        not re.fullmatch(r"[\w+/-]{43}=", text, re.ASCII)
-        or len(base64.urlsafe_b64decode(text)) != 32
-    ):
+    if not re.fullmatch(r"[\w+/-]{43}=", value.get_secret_value(), re.ASCII):
         raise ValueError("write 32 bytes in base64, as `openssl rand -base64 32` prints them")
     return value
 
