@@ -61,7 +61,7 @@ def _secret_files(settings: Settings, cluster: Cluster) -> dict[str, Path]:
             )
     if not settings.admin_token:
         token = files["admin_token"] = cluster.folder / "admin_token"
-        _write_once(token, secrets.token_urlsafe(32))
+        _write_once(token, secrets.token_urlsafe(36))
     return files
 
 

@@ -111,6 +111,7 @@ class Cluster:
         with closing(open_private(self.folder / "setup.lock")) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if self.exists():
+                self._data.chmod(0o700)  # Copies and mounted volumes come back more open.
                 self.bin_dir = binaries.find(int((self._data / "PG_VERSION").read_text()))
             else:
                 self.bin_dir = binaries.find(self._major)

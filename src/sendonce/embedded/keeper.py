@@ -14,6 +14,7 @@ import os
 import pwd
 import select
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -28,7 +29,7 @@ USER = "sendonce"
 
 
 def open_private(file: Path) -> int:
-    return os.open(file, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+    return os.open(file, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
 
 
 @contextmanager
@@ -75,6 +76,11 @@ def _try_alone(lock: int) -> bool:
     return True
 
 
+def _user_leaves(*, within: float) -> bool:
+    # Our input is a pipe from the user, which closes however that process ends.
+    return bool(select.select([sys.stdin], [], [], within)[0])
+
+
 @dataclass
 class Keeper:
     folder: Path
@@ -84,13 +90,14 @@ class Keeper:
     child: subprocess.Popen[bytes] | None = None
 
     def start(self) -> bool:
-        """Wait until the server answers, whoever starts it. False if it failed to start."""
-        probe = [self.bin_dir / "pg_isready", "-q", "-h", self.socket_dir, "-p", str(PORT)]
+        """Wait until the server answers, whoever starts it. False if there is no point."""
+        probe = [f"{self.bin_dir}/pg_isready", "-q", "-h", str(self.socket_dir), "-p", str(PORT)]
         while subprocess.call([*probe, "-U", USER, "-d", "postgres"], env={}):
-            if self.child and (self.child.poll() or 0) > 0:
+            if self.child and self.child.poll() not in (None, -signal.SIGKILL):
                 return False
             self.revive()
-            time.sleep(0.02)
+            if _user_leaves(within=0.02):
+                return False
         return True
 
     def revive(self) -> None:
@@ -116,8 +123,8 @@ class Keeper:
                     spawn(stop, self.folder / "postgres", subprocess.DEVNULL).wait()
                     time.sleep(0.02)
             fcntl.flock(users, fcntl.LOCK_UN)
-        if self.socket_dir.is_symlink() and not self.socket_dir.is_relative_to(self.folder):
-            shutil.rmtree(self.socket_dir.parent)
+        if self.socket_dir != self.folder / "postgres":  # This user's own short cut to it.
+            shutil.rmtree(self.socket_dir.parent, ignore_errors=True)
 
 
 def main(folder: str, bin_dir: str, socket_dir: str, users: str, *options: str) -> None:
@@ -125,8 +132,7 @@ def main(folder: str, bin_dir: str, socket_dir: str, users: str, *options: str) 
     try:
         if keeper.start():
             os.write(sys.stdout.fileno(), b"ready\n")
-            # The user's end of this pipe closes when it leaves or is killed.
-            while not select.select([sys.stdin], [], [], 0.5)[0]:
+            while not _user_leaves(within=0.5):
                 keeper.revive()
     except BrokenPipeError:
         pass  # The user was killed while it waited.
