@@ -1,0 +1,115 @@
+"""The filters and functions of our own, for one locale and time zone."""
+
+from collections.abc import Callable
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from babel import Locale, dates
+from minijinja import pass_state
+
+from sendonce.templates import values
+from sendonce.templates.money import EXACT, format_money, number
+from sendonce.templates.problems import BadValue
+
+_LONGEST_RANGE = 1000
+_LONGEST_PATTERN = 100
+_CATEGORIES = ("zero", "one", "two", "few", "many", "other")
+# As seconds this is the year 5138, as milliseconds 1973.
+_MILLISECONDS_FROM = 10**11
+
+
+def for_reader(tag: str, zone: ZoneInfo) -> dict[str, Callable[..., object]]:
+    locale = Locale.parse(tag, sep="-")
+    categories = [name for name in _CATEGORIES if name in locale.plural_form.tags | {"other"}]
+
+    def money(state: Any, value: object, currency: object = None) -> str:
+        if isinstance(value, str) and value == state.lookup("amount"):
+            return value  # Formatted already.
+        if isinstance(value, dict):
+            fields = dict(dict.items(value))
+            value, currency = fields.get("amount"), currency or fields.get("currency")
+        return format_money(_number(value), currency or state.lookup("currency"), tag)
+
+    def day(value: object, pattern: str = "long") -> str:
+        return dates.format_date(_moment(value, zone), _short(pattern), locale)
+
+    def day_and_time(value: object, pattern: str | None = None) -> str:
+        moment = _moment(value, zone)
+        if not isinstance(moment, datetime):
+            return day(value)
+        if pattern:
+            return dates.format_datetime(moment, _short(pattern), zone, locale)
+        return f"{day(value)}, {dates.format_time(moment, 'short', zone, locale)}"
+
+    def plural(count: object, *forms: object) -> object:
+        # The last form serves the categories after it, so Russian needs none for fractions.
+        position = categories.index(locale.plural_form(_number(count)))
+        return forms[min(position, len(forms) - 1)]
+
+    return {
+        "money": pass_state(_needing("money", "an amount, and perhaps a currency", money)),
+        "date": _needing("date", "an ISO 8601 or epoch time, and perhaps a pattern", day),
+        "datetime": _needing(
+            "datetime", "an ISO 8601 or epoch time, and perhaps a pattern", day_and_time
+        ),
+        "plural": _needing("plural", "a number and the forms of a word", plural),
+        "text": _needing("text", "a whole number as its length", values.text),
+        "plus": _needing("plus", "two numbers", _arithmetic(EXACT.add)),
+        "times": _needing("times", "two numbers", _arithmetic(EXACT.multiply)),
+    }
+
+
+def _needing(name: str, needs: str, function: Callable[..., object]) -> Callable[..., Any]:
+    """Replace a filter's errors, which would quote the event's value, by what it needs."""
+
+    def guarded(*arguments: object, **named: object) -> object:
+        try:
+            return function(*arguments, **named)
+        except (ArithmeticError, LookupError, OSError, TypeError, ValueError):
+            raise BadValue(name, needs, absent=None in arguments) from None
+
+    return guarded
+
+
+def _number(value: object) -> Decimal:
+    if (exact := number(value)) is None:
+        raise ValueError
+    return exact
+
+
+def _arithmetic(operate: Callable[[Decimal, Decimal], Decimal]) -> Callable[..., object]:
+    def apply(left: object, right: object) -> object:
+        result = operate(_number(left), _number(right))
+        return values.visible(int(result) if result == int(result) else result)
+
+    return apply
+
+
+def _moment(value: object, zone: ZoneInfo) -> date:
+    if (epoch := number(value)) is not None:
+        seconds = epoch / 1000 if epoch >= _MILLISECONDS_FROM else epoch
+        return datetime.fromtimestamp(int(seconds), zone)
+    if not isinstance(value, str):
+        raise TypeError
+    spelled = value.strip().upper()
+    if len(spelled) == len("2027-01-31"):
+        return date.fromisoformat(spelled)  # A day is the same day in every zone.
+    moment = datetime.fromisoformat(spelled)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(zone)
+
+
+def _short(pattern: str) -> str:
+    if len(pattern) > _LONGEST_PATTERN:
+        raise ValueError
+    return pattern
+
+
+def _range(*bounds: int) -> tuple[int, ...]:
+    if len(steps := range(*bounds)) > _LONGEST_RANGE:
+        raise ValueError
+    return tuple(steps)
+
+
+bounded_range = _needing("range", f"whole numbers, for at most {_LONGEST_RANGE:,} steps", _range)
