@@ -4,7 +4,9 @@ Whatever goes wrong, then, a record is read again rather than lost, and the ledg
 """
 
 import asyncio
+import gc
 import logging
+import operator
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -243,7 +245,14 @@ def _record(message: Message, topic: str) -> Record:
 
 
 def _headers(message: Message) -> dict[str, str]:
-    pairs: Any = message.headers() or ()
+    pairs: Any
+    try:
+        pairs = operator.call(message.headers) or ()
+    except SystemError:
+        # For a name that is not UTF-8, confluent-kafka leaves an exception pending, which only an
+        # indirect call is sure to notice, and a NULL in the pair. Reading that would crash the
+        # interpreter; the collector steps over it.
+        pairs = [pair for pair in message.headers() or () if len(gc.get_referents(pair)) == 2]
     # Escaping, unlike replacing, keeps two binary ids apart.
     return {
         name.lower(): value.decode(errors="backslashreplace")

@@ -116,7 +116,7 @@ def _unusable(
     parts = parts or take_apart({}, record.headers)
     name = _if_readable(parts.type)
     name = name and _route_name(name, parts, routes)
-    key = routes[name].key if name in routes else "orderId"
+    key = routes[name].key if name and name in routes else "orderId"
     return Unusable(
         outcome,
         reason,

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeGuard
 
 import msgspec
 
@@ -57,7 +57,7 @@ def _parse(text: str) -> Any:
         raise Unreadable(f"nested more than {MAX_DEPTH} deep") from None
 
 
-def _holds_object(value: Any) -> bool:
+def _holds_object(value: Any) -> TypeGuard[str]:
     return type(value) is str and value.lstrip().startswith("{")
 
 
