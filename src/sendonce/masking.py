@@ -2,8 +2,10 @@
 
 import re
 
-_LOCAL = r"[^\s<>\"(),;:\[\]@]"
-# The look-behind allows one try for each word, which keeps the search linear.
+_BREAKS = r"\s<>\"(),;:\[\]"
+_LOCAL = rf"[^{_BREAKS}@]"
+# The look-behinds allow one try for each word, which keeps the searches linear.
+_LAST_WORD = re.compile(rf"(?<![^{_BREAKS}])[^{_BREAKS}]+\Z")
 _ADDRESS = re.compile(
     rf"(?:(?<!{_LOCAL})({_LOCAL}){_LOCAL}*|\"[^\"\n]{{1,64}}\")(?:@|%40|\\u0040)(?=[\w\[%\\-])"
 )
@@ -38,7 +40,7 @@ def scrub(text: str, *contacts: str) -> str:
     """A short, one-line, masked fragment of someone else's text, fit to store."""
     if len(text) > _LONGEST_READ:
         # The cut may fall inside an address, whose first half would pass for a word.
-        text = re.sub(rf"(?<!{_LOCAL}){_LOCAL}+@?\Z", "", text[:_LONGEST_READ])
+        text = _LAST_WORD.sub("", text[:_LONGEST_READ])
     for contact in filter(None, contacts):
         # Mail servers like to echo the part before the @ on its own.
         local = contact.rpartition("@")[0]
