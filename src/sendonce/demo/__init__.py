@@ -1,0 +1,1 @@
+"""The local playground: the whole service on embedded parts, reaching nothing real."""

@@ -1,0 +1,54 @@
+"""What all email providers share: the sender, our ids, and the reading of a bounce."""
+
+import re
+from email.headerregistry import Address
+
+from sendonce import addresses
+from sendonce.config import Settings
+from sendonce.model import Message
+from sendonce.providers.text import one_line
+
+ID_LABEL = "sendonce-id"
+"""The variable or tag under which a provider hands our id back."""
+INVISIBLE = "\u2060"
+"""Put inside a sequence that someone would act on, it leaves the text looking the same."""
+OWN_LIST = "blocked by the provider's own suppression list"
+
+_LONGEST_SUBJECT = 900
+_OUR_ID = re.compile(r"[0-9a-f]{32}")
+_ADDRESS_OR_LINK = re.compile(r"(?<!\S)\S*(@|://)\S*")
+_GONE_CODE = re.compile(r"(?<![\d.])5\.1\.(1|6|10)(?!\.?\d)")
+_GONE_WORDS = re.compile(
+    r"no such (user|mailbox|recipient)|(user|recipient|mailbox) (unknown|not found)"
+    r"|(unknown|invalid) (user|recipient|mailbox)|(user|mailbox|account).{0,40} does not exist"
+)
+_OTHER_CAUSE = re.compile(
+    r"5\.7\.\d|5\.2\.[23]|relay|spam|policy|block|blacklist|reputation|authenticat"
+    r"|quota|\bfull\b|too (large|big)"
+)
+
+
+def sender(settings: Settings) -> Address:
+    return addresses.mailbox(settings.email.sender or "")
+
+
+def subject(message: Message) -> str:
+    # Mail programs would decode "=?utf-8?…?=" in a customer's text.
+    return one_line(message.content.subject, _LONGEST_SUBJECT).replace("=?", f"={INVISIBLE}?")
+
+
+def our_id(text: str) -> str | None:
+    return text if _OUR_ID.fullmatch(text) else None
+
+
+def no_such_mailbox(said: str, *, presumed: bool = False) -> bool:
+    """Whether a mail server's refusal means that nobody will ever be reached there.
+
+    `presumed` is for a provider that calls it a hard bounce: then only another cause clears it.
+    """
+    said = _ADDRESS_OR_LINK.sub("", said[:2000]).lower()
+    if re.search(r"\bsender\b", said):
+        return False
+    if _GONE_CODE.search(said):
+        return True
+    return not _OTHER_CAUSE.search(said) and (presumed or bool(_GONE_WORDS.search(said)))
