@@ -2,7 +2,7 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+INSTALL := -m pip install -qq --no-compile
 OIDC := .tools/oidc
 
 .PHONY: demo test lint chaos bench constraints
