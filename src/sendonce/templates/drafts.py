@@ -41,7 +41,7 @@ def address(key: str, locale: str) -> tuple[str, str]:
 def tidy(key: str, content: Content) -> Content:
     """The same template, however its editor marks and ends lines."""
     subject, text, html = (
-        re.sub(r"\r\n?", "\n", getattr(content, part) or "").removeprefix("\ufeff").strip()
+        re.sub(r"\r\n?", "\n", getattr(content, part) or "").removeprefix("\ufeff").rstrip()
         for part in PARTS
     )
     return Content("" if key == LAYOUT else subject, text, html or None)

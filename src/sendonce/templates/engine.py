@@ -94,7 +94,9 @@ class Engine:
         names = {
             name for part in PARTS for _, source in self._chain(key, part) for name in source.names
         }
-        return frozenset(names | {"amount", "currency"} if "money" in names else names)
+        return frozenset(
+            names | {"amount", "amountValue", "currency"} if "money" in names else names
+        )
 
     def _chain(self, key: str, part: str) -> list[tuple[str, _Source]]:
         keys = (key, LAYOUT) if self.mentions(key, part, "extends") else (key,)
@@ -135,6 +137,11 @@ class Engine:
             what = f"`{name}`" if name else "a value to print"
             message = f"{what} is a list or an object; print one of its fields"
             raise Faulty(self._locate(key, part, name, message)) from None
+        except BaseException as error:
+            # A panic in the engine is no Exception, and its class cannot be imported.
+            if type(error).__name__ != "PanicException":
+                raise
+            raise Faulty(Problem(key, part, None, "the template engine failed on it")) from None
         if not rendered:
             raise Faulty(Problem(key, part, None, "it comes out empty", missing=True))
         if len(rendered) > _LONGEST_EMAIL_PART:
@@ -149,10 +156,12 @@ class Engine:
         code = values.one_line(
             self._sources[key, part].text.encode()[start:end].decode(errors="ignore"), 80
         )
-        if error.kind == "UndefinedError":
-            named = _UNDEFINED.fullmatch(error.detail or "")
+        # Operators and filters report a missing operand as one of the wrong type.
+        if error.kind == "UndefinedError" or "undefined" in (error.detail or ""):
+            named = error.kind == "UndefinedError" and _UNDEFINED.fullmatch(error.detail or "")
             variable = named[1] if named else None
-            message = f"the event has no usable `{variable or code}`"
+            lacks = f"`{variable}`" if variable else f"value for `{code}`"
+            message = f"the event has no usable {lacks}"
             return Problem(key, part, error.line, message, missing=True, variable=variable)
         message = {
             "OutOfFuel": "it takes too many steps, or builds too much text",
@@ -185,7 +194,11 @@ def _environment(part: str, locale: str, zone: ZoneInfo) -> Environment:
         auto_escape_callback=lambda _: part == "html",
         finalizer=_printable,
         filters=filters.for_reader(locale, zone),
-        tests={"none": lambda value: value is None},  # Nulls are left out, so they are undefined.
+        # The built-in ones would not know a null that was left out, nor an Object.
+        tests={
+            "none": lambda value: value is None,
+            "mapping": lambda value: isinstance(value, dict),
+        },
     )
     # Strict, except that `{% if x %}` may ask about a missing x. The library's stubs omit it.
     environment.undefined_behavior = "semi_strict"  # type: ignore[assignment]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
+from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from babel import Locale, dates
@@ -26,8 +27,8 @@ def for_reader(tag: str, zone: ZoneInfo) -> dict[str, Callable[..., object]]:
 
     def money(state: Any, value: object, currency: object = None) -> str:
         if isinstance(value, str) and value == state.lookup("amount"):
-            return value  # Formatted already.
-        if isinstance(value, dict):
+            value = state.lookup("amountValue")  # `amount` is formatted already.
+        elif isinstance(value, dict):
             fields = dict(dict.items(value))
             value, currency = fields.get("amount"), currency or fields.get("currency")
         return format_money(_number(value), currency or state.lookup("currency"), tag)
@@ -55,9 +56,15 @@ def for_reader(tag: str, zone: ZoneInfo) -> dict[str, Callable[..., object]]:
             "datetime", "an ISO 8601 or epoch time, and perhaps a pattern", day_and_time
         ),
         "plural": _needing("plural", "a number and the forms of a word", plural),
-        "text": _needing("text", "a whole number as its length", values.text),
+        "text": _needing("text", f"a length from 1 to {values.LONGEST_TEXT:,}", values.text),
         "plus": _needing("plus", "two numbers", _arithmetic(EXACT.add)),
         "times": _needing("times", "two numbers", _arithmetic(EXACT.multiply)),
+        # The engine's own would not know an Object, or would take a missing value as empty.
+        "abs": _needing("abs", "a number", _arithmetic(EXACT.abs)),
+        "items": _needing("items", "an object", lambda value: tuple(dict.items(value))),
+        "length": _needing("length", "text, a list or an object", len),
+        "truncate": _needing("truncate", "text and a length", values.shorten),
+        "urlencode": _needing("urlencode", "a number or a short text", _urlencode),
     }
 
 
@@ -67,7 +74,7 @@ def _needing(name: str, needs: str, function: Callable[..., object]) -> Callable
     def guarded(*arguments: object, **named: object) -> object:
         try:
             return function(*arguments, **named)
-        except (ArithmeticError, LookupError, OSError, TypeError, ValueError):
+        except (ArithmeticError, AttributeError, LookupError, OSError, TypeError, ValueError):
             raise BadValue(name, needs, absent=None in arguments) from None
 
     return guarded
@@ -79,9 +86,9 @@ def _number(value: object) -> Decimal:
     return exact
 
 
-def _arithmetic(operate: Callable[[Decimal, Decimal], Decimal]) -> Callable[..., object]:
-    def apply(left: object, right: object) -> object:
-        result = operate(_number(left), _number(right))
+def _arithmetic(operate: Callable[..., Decimal]) -> Callable[..., object]:
+    def apply(*operands: object) -> object:
+        result = operate(*map(_number, operands))
         return values.visible(int(result) if result == int(result) else result)
 
     return apply
@@ -98,6 +105,12 @@ def _moment(value: object, zone: ZoneInfo) -> date:
         return date.fromisoformat(spelled)  # A day is the same day in every zone.
     moment = datetime.fromisoformat(spelled)
     return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(zone)
+
+
+def _urlencode(value: object) -> str:
+    if not isinstance(value, str | int | float) or len(str(value)) > values.LONGEST_TEXT:
+        raise ValueError
+    return quote(str(value), safe="")
 
 
 def _short(pattern: str) -> str:

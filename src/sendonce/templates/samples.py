@@ -5,7 +5,9 @@ from decimal import Decimal
 from typing import Any
 
 from sendonce.config import Settings
+from sendonce.config.routes import DEFAULT_ROUTES
 from sendonce.templates.locales import language
+from sendonce.templates.syntax import LAYOUT
 
 ORDER_ID = "order-9912"
 OCCURRED_AT = datetime(2027, 1, 15, 9, 30, tzinfo=UTC)
@@ -15,30 +17,21 @@ def sample(settings: Settings, key: str, locale: str) -> dict[str, Any]:
     """The fields of an event that would use this template."""
     russian = language(locale) == "ru"
     currency, price = ("RUB", Decimal("6495.25")) if russian else ("USD", Decimal("64.95"))
-    common = {
-        "orderNumber": "9912",
-        "userId": "u-1",
-        "amount": 2 * price,
-        "currency": currency,
-        "total": {"amount": 2 * price, "currency": currency},
-        "items": [
-            {
-                "productId": "p-1",
-                "quantity": 2,
-                "unitPrice": {"amount": price, "currency": currency},
-            }
-        ],
-    }
+    total = {"amount": 2 * price, "currency": currency}
+    fields: dict[str, Any] = {"orderNumber": "9912", "userId": "u-1", **total}
+    item = {"productId": "p-1", "quantity": 2, "unitPrice": total | {"amount": price}}
     dispute = {"disputeId": "d-1", "sellerId": "s-7"}
-    by_type: dict[str, dict[str, Any]] = {
+    reason = "Коробка помята" if russian else "The box was crushed"
+    particular: dict[str, dict[str, Any]] = {
         "OrderShipped": {"trackingNumber": "RA123456789RU"},
         "OrderRefunded": {"refundId": "r-1"},
-        "DisputeOpened": dispute
-        | {"reason": "Коробка помята" if russian else "The box was crushed"},
+        "DisputeOpened": dispute | {"reason": reason},
         "DisputeResolved": dispute,
     }
-    for event_type, route in settings.routes.items():
-        if any(leg.template == key for leg in route.messages):
-            return common | by_type.get(event_type, {})
-    # The layout serves every route, and a template without one may be meant for any.
-    return common | {name: value for more in by_type.values() for name, value in more.items()}
+    # A team's own events are not guessed at: a wrong guess would refuse a good template.
+    for event_type in DEFAULT_ROUTES.keys() & settings.routes.keys():
+        if key == LAYOUT or any(
+            leg.template == key for leg in settings.routes[event_type].messages
+        ):
+            fields |= {"total": total, "items": [item], **particular.get(event_type, {})}
+    return fields

@@ -24,10 +24,9 @@ _STATEMENTS = frozenset(
     | {"set", "endset", "extends", "block", "endblock"}
 )
 _FILTERS = frozenset(
-    {"money", "date", "datetime", "plural", "text", "plus", "times"}
-    | {"default", "length", "first", "last", "join", "sort", "reverse", "items", "abs", "int"}
+    {"money", "date", "datetime", "plural", "text", "plus", "times", "round"}
+    | {"default", "length", "first", "last", "join", "reverse", "items", "abs", "int"}
     | {"upper", "lower", "capitalize", "title", "trim", "replace", "truncate", "urlencode"}
-    | {"round", "escape", "e"}
 )
 _FUNCTIONS = frozenset({"range", "super"})
 _OPERATORS = frozenset({"and", "or", "not", "in", "is", "if", "elif", "else"})
@@ -116,12 +115,12 @@ def _check_expression(tokens: list[str]) -> None:
 def _check_brackets(tokens: Iterator[str], opened_by: str) -> bool:
     """Read up to the closing bracket, and tell whether a variable was inside."""
     has_variable, is_collection = False, opened_by in ("{", "list")
-    seen = ["", ""]
+    seen = ["", "", ""]
     for token in tokens:
         if token in (")", "]", "}"):
             break
         if token in ("(", "[", "{"):
-            has_variable |= _check_brackets(tokens, _bracket(token, *seen[-2:]))
+            has_variable |= _check_brackets(tokens, _bracket(token, *seen[-3:]))
             token = ")"
         elif token == ",":
             is_collection = opened_by != "call"
@@ -133,13 +132,14 @@ def _check_brackets(tokens: Iterator[str], opened_by: str) -> bool:
     return has_variable
 
 
-def _bracket(bracket: str, earlier: str, before: str) -> str:
-    """What an opening bracket begins, going by the two tokens in front of it."""
+def _bracket(bracket: str, earliest: str, earlier: str, before: str) -> str:
+    """What an opening bracket begins, going by the tokens in front of it."""
     follows_value = before not in _OPERATORS and bool(re.match(r"""[\w"')]""", before))
     if bracket == "[" and not follows_value:
         return "list"
     if bracket != "(" or not follows_value:
         return bracket
-    if earlier in ("|", "is") or (before in _FUNCTIONS and earlier != "."):
+    is_test = earlier == "is" or (earliest, earlier) == ("is", "not")
+    if is_test or earlier == "|" or (before in _FUNCTIONS and earlier != "."):
         return "call"
     raise _Refused("only filters, tests, range() and super() can be called")

@@ -8,6 +8,8 @@ from typing import Any
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BREAKS = re.compile("[ \t\n\r\x0b\x0c\x85\u2028\u2029]+")
 
+LONGEST_TEXT = 2000
+
 
 class Object(dict[str, Any]):
     """A JSON object. The engine looks for an attribute where a key is absent: there are none."""
@@ -39,9 +41,11 @@ def visible(value: object) -> object:
 
 def text(value: object, length: int = 200) -> str:
     """Text or a number as one line. Anything else, or nothing, as the empty string."""
+    if not 0 < length <= LONGEST_TEXT:
+        raise ValueError
     if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
         return ""
-    return one_line(str(value), length)
+    return one_line(str(value)[: 2 * LONGEST_TEXT], length)
 
 
 def one_line(line: str, length: int) -> str:
