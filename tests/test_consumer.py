@@ -240,20 +240,21 @@ async def test_missing_topic_is_told_and_read_once_it_is_there(broker, absent, l
     assert "there is no topic" in reminders[0]
 
 
-async def test_reading_resumes_after_kafka_was_away(broker, absent, ledger, reminders):
+async def test_reading_resumes_after_kafka_was_away(broker, absent, ledger, reminders, caplog):
     broker.create_topic(absent.name)
     absent.publish([b"1"])
 
     async with running(absent, ledger):
         await until(lambda: absent.committed() == 1)
         broker.stop()
-        await until(lambda: reminders)
+        await until(lambda: any("unreachable" in said for said in reminders))
         broker.start()
         absent.publish([b"2"])
         await until(lambda: absent.committed() == 2)
 
     assert ledger.values == [b"1", b"2"]
-    assert "unreachable" in reminders[0]
+    assert "Connection refused" in reminders[0]
+    assert "Connection refused" not in caplog.text
 
 
 async def test_stop_does_not_wait_for_kafka_to_return(broker, absent, ledger, monkeypatch):

@@ -41,6 +41,8 @@ _DEFAULTS = {
     "allow.auto.create.topics": "false",
     # A topic that appears, or grows, is noticed only at a refresh.
     "topic.metadata.refresh.interval.ms": "5000",
+    # By default a cluster that is down is tried, and reported, twenty times a second.
+    "reconnect.backoff.ms": "1000",
     "reconnect.backoff.max.ms": "2000",
     # Prefetch little, and come back for more at once: the default is 64 MB, then a second's rest.
     "queued.min.messages": "5000",
@@ -139,7 +141,9 @@ class _Reader:
         self._to_commit: list[Message] = []
         self._trouble: KafkaError | None = None
         self._next_review = 0.0
-        hooks = {"logger": logging.getLogger("librdkafka"), "error_cb": self._note}
+        logger = logging.getLogger("librdkafka")
+        logger.addFilter(_unless_connection_failure)
+        hooks = {"logger": logger, "error_cb": self._note}
         try:
             self._client = confluent_kafka.Consumer(_configuration(settings) | hooks)
         except KafkaException as error:
@@ -232,6 +236,13 @@ class _Reader:
         if cause.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL):
             return f"kafka.options: authentication failed: {cause.str()}"
         return f"kafka.bootstrap_servers: unreachable: {cause.str()}"
+
+
+def _unless_connection_failure(line: logging.LogRecord) -> bool:
+    """librdkafka logs every failed attempt, for as long as a broker is away."""
+    if failure := line.getMessage().startswith("FAIL "):
+        remind("A connection to Kafka failed", cause=line.getMessage())
+    return not failure
 
 
 def _record(message: Message, topic: str) -> Record:
