@@ -69,6 +69,11 @@ async def test_token_is_blamed_only_once_the_account_is_known_to_work(provider, 
     assert fcm.tokens.issued == 1
 
 
+async def test_another_projects_account_fails_no_push(provider, fcm):
+    fcm.foreign.update("abcde")
+    assert {type(await provider.send(message(token))) for token in "abcde"} == {Blocked}
+
+
 async def test_one_devices_quota_pauses_nobody_else(provider, fcm):
     fcm.fail(Fault(status=429, text="Device message rate exceeded"), to="busy")
     fcm.fail(Fault(status=429, text="Quota exceeded for consumer 'project_number:1'"))

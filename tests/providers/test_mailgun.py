@@ -184,6 +184,13 @@ async def test_only_a_hard_bounce_condemns_the_address(
     assert words in receipt.reason
 
 
+async def test_soft_bounce_spares_the_address(email, mailgun, read):
+    status = {"delivery-status": {"code": 550, "bounce-type": "soft"}}
+    event = mailgun.report(email, "failed", severity="permanent", reason="bounce", **status)
+
+    assert not read(mailgun.signed(event)).receipt.dead_address
+
+
 async def test_log_finds_the_messages_asked_for_in_one_query(provider, mailgun, read):
     asked, other, lost = message(), message(BOB), message()
     await provider.send(asked)

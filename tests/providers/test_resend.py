@@ -127,6 +127,11 @@ async def test_only_a_hard_bounce_condemns_the_address(
     assert ANA not in receipt.reason
 
 
+async def test_our_id_comes_back_in_a_list_of_tags_too(email, resend, read):
+    event = resend.report(email, "email.delivered", tags=email.fields["tags"])
+    assert read(resend.signed(event)).receipt.message_id == email.id
+
+
 async def test_webhook_of_any_shape_is_read(email, resend, read):
     bounce = {"type": "Permanent", "subType": "General", "message": "", "diagnosticCode": []}
 

@@ -7,9 +7,6 @@ from typing import Self
 
 import jwt
 import msgspec
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from msgspec import Struct
 from yarl import URL
 
@@ -164,7 +161,7 @@ class _Account(Struct, frozen=True):
     client_email: str
     token_uri: str
     key_id: str
-    key: RSAPrivateKey
+    key: jwt.Key
 
     @classmethod
     def read(cls, file: Path) -> Self:
@@ -186,12 +183,11 @@ class _Account(Struct, frozen=True):
             raise wrong(f"it has no {names[values.index('')]}")
         project_id, client_email, token_uri, pem = values
         try:
-            key = load_pem_private_key(pem.encode(), password=None)
+            key = jwt.Key.load(pem, "RS256")
+            jwt.encode({}, key, "RS256")  # A public key loads too, but cannot sign.
             URL(token_uri).origin()
-        except (ValueError, TypeError, UnsupportedAlgorithm):
+        except (ValueError, jwt.PyJWTError):
             raise wrong("its private_key or token_uri is damaged") from None
-        if not isinstance(key, RSAPrivateKey):
-            raise wrong("its private_key is not an RSA key")
         return cls(project_id, client_email, token_uri, text_at(document, "private_key_id"), key)
 
     def grant(self) -> dict[str, str]:

@@ -31,7 +31,10 @@ class Log(Protocol):
     async def read(
         self, since: datetime, until: datetime, message_ids: Sequence[str], page: str | None
     ) -> LogPage | LogUnavailable:
-        """One page about those messages, or with no ids about the ends of all our messages."""
+        """One page about those messages, or with no ids about the ends of all our messages.
+
+        Ids are ours. Put a control last, where a filter that drops some values would lose it.
+        """
 
 
 class Provider(Protocol):

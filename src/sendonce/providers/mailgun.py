@@ -305,5 +305,6 @@ def _failure(event: object) -> tuple[ReceiptKind, str, bool]:
         return ReceiptKind.DEFERRED, f"delayed, and the provider is trying again: {said}", False
     if cause in _FAILURES:
         return ReceiptKind.BOUNCED, f"{_FAILURES[cause]}: {said}", False
-    dead = mail.no_such_mailbox(said, presumed=cause in ("bounce", "hardfail"))
+    hard = cause in ("bounce", "hardfail") and text_at(status, "bounce-type") != "soft"
+    dead = mail.no_such_mailbox(said, presumed=hard)
     return ReceiptKind.BOUNCED, f"the recipient's server refused it: {said}", dead

@@ -146,7 +146,7 @@ def read_webhook(
 
 def _receipt(event_id: str, event: object, signed_at: int) -> Receipt | None:
     name, data = text_at(event, "type"), value_at(event, "data")
-    message_id = mail.our_id(text_at(data, "tags", mail.ID_LABEL))
+    message_id = mail.our_id(_our_tag(value_at(data, "tags")))
     provider_id = identifier(text_at(data, "email_id"))
     if name not in _EVENTS or not (message_id or provider_id):
         return None
@@ -172,6 +172,13 @@ def _receipt(event_id: str, event: object, signed_at: int) -> Receipt | None:
         recipient=recipient or None,
         dead_address=hard and mail.no_such_mailbox(diagnostic, presumed=True),
     )
+
+
+def _our_tag(tags: object) -> str:
+    # Resend documents them both as a table and as a list of pairs.
+    if isinstance(tags, list):
+        tags = {text_at(tag, "name"): text_at(tag, "value") for tag in tags}
+    return text_at(tags, mail.ID_LABEL)
 
 
 def _first(value: object) -> str:

@@ -92,7 +92,7 @@ class Fcm(HttpStandIn):
         try:
             claims = jwt.decode(
                 form.get("assertion", ""),
-                _key().public_key(),
+                jwt.Key.load(_key().public_key(), "RS256"),
                 ["RS256"],
                 {"require": ["iat", "exp", "scope"]},
                 audience="https://oauth2.googleapis.com/token",
