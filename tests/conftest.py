@@ -16,6 +16,7 @@ import pytest
 
 from sendonce.embedded import Cluster
 
+pytest.register_assert_rewrite("tests.world")
 pytest_plugins = ["tests.kafka", "tests.fixtures"]
 
 hypothesis.settings.register_profile(

@@ -33,12 +33,12 @@ AWAY = (
 
 # A queue goes from empty to a million rows faster than its statistics do, and a plan made for
 # the empty one then reads it all for every batch. The stages reach each row through an index,
-# so we leave the planner no other choice, and have it plan each statement once.
+# so we leave the planner no other choice, and have it plan each statement once. A join must still
+# be bounded, by `id = ANY($1)` or by a LATERAL that LIMIT keeps from being flattened.
 _INDEXED_PLANS = {
     "plan_cache_mode": "force_generic_plan",
     "enable_seqscan": "off",
     "enable_bitmapscan": "off",
-    "enable_hashjoin": "off",
     "enable_mergejoin": "off",
     "enable_sort": "off",
 }

@@ -12,6 +12,7 @@ from sendonce.telemetry.logs import log, remind
 
 T = TypeVar("T")
 R = TypeVar("R")
+Step = Callable[[], Awaitable[object]]
 
 _HUNG_SECONDS = 180  # Well above every timeout that one step can meet.
 _BROKEN_AFTER = 3
@@ -26,9 +27,7 @@ class Loops:
         self._beats: dict[str, float] = {}
         self._errors: dict[str, int] = {}
 
-    async def repeat(
-        self, name: str, step: Callable[[], Awaitable[object]], *, every: float = 1
-    ) -> None:
+    async def repeat(self, name: str, step: Step, *, every: float = 1) -> None:
         """Run `step` until the stop: at once while it reports more to do, else when woken.
 
         A loop named `plan/2` is woken by `plan` too. Waking is a hint; `every` is the guarantee.
@@ -114,7 +113,7 @@ class GroupCommit(Generic[T, R]):
     async def _drain(self) -> None:
         while self._waiting:
             batch: list[T] = []
-            shares = []
+            shares: list[tuple[asyncio.Future[Sequence[R]], slice]] = []
             for items, stored in self._waiting:
                 if shares and len(batch) + len(items) > self._most:
                     break

@@ -34,6 +34,17 @@ class Misconfigured(Exception):
     """A setting is wrong. The text is one line that names it and says how to mend it."""
 
 
+class Stage(StrEnum):
+    """A part of the service that a process may run."""
+
+    WEB = "web"
+    INTAKE = "intake"
+    PLAN = "plan"
+    DISPATCH = "dispatch"
+    SETTLE = "settle"
+    UPKEEP = "upkeep"
+
+
 class Channel(StrEnum):
     EMAIL = "EMAIL"
     PUSH = "PUSH"

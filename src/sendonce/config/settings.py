@@ -176,6 +176,12 @@ class Staging(Section):
     allow_users: ListOf[str] | None = None
     """When set, push goes only to these user ids, and email only to `allow_addresses`."""
 
+    def allows(self, address: str) -> bool:
+        """Whether email may go to this cleaned address."""
+        if self.allow_addresses is None:
+            return self.allow_users is None
+        return not {address.lower(), address.rpartition("@")[2]}.isdisjoint(self.allow_addresses)
+
 
 class Oidc(Section):
     issuer: str | None = None

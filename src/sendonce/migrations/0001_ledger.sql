@@ -134,6 +134,14 @@ CREATE INDEX notifications_due ON notifications (status, channel, pinned_to, due
 CREATE INDEX notifications_log ON notifications (status, channel, event_type, created_at, id);
 CREATE INDEX notifications_by_alias ON notifications (alias) WHERE alias IS NOT NULL;
 
+-- Batches that overlap deadlock unless they lock in one order. An UPDATE of several rows says
+-- `AND (SELECT lock_notifications(ids))`, which runs once, before it touches the first.
+CREATE FUNCTION lock_notifications(ids bigint[]) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM notifications WHERE id = ANY(ids) ORDER BY id FOR NO KEY UPDATE;
+    RETURN true;
+END $$;
+
 CREATE TABLE delivery_attempts (
     notification bigint NOT NULL,
     attempted_at timestamptz NOT NULL DEFAULT now(),

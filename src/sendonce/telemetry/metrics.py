@@ -37,3 +37,10 @@ def moved(to: Iterable[str]) -> None:
     reached = list(to)
     count(statuses, reached)
     failed.inc(reached.count("FAILED"))
+
+
+def made(notifications: Iterable[tuple[str, str]]) -> None:
+    """Count new notifications, each given as its event type and channel."""
+    for labels, times in collections.Counter(notifications).items():
+        created.labels(*labels).inc(times)
+        statuses.labels("QUEUED").inc(times)

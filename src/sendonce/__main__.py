@@ -1,0 +1,3 @@
+from sendonce.cli import main
+
+main()

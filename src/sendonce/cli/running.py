@@ -1,0 +1,65 @@
+"""What every command does around its work: settings, the database, and errors in one line."""
+
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+if TYPE_CHECKING:
+    from sendonce.config import Settings
+    from sendonce.ledger import Ledger
+
+T = TypeVar("T")
+
+Config = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="A TOML file. Default: $SENDONCE_CONFIG."),
+]
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    from sendonce import db
+    from sendonce.model import Misconfigured, Refusal
+
+    try:
+        yield
+    except (Misconfigured, Refusal) as error:
+        typer.echo(f"sendonce: {error}", err=True)
+        raise typer.Exit(2 if isinstance(error, Misconfigured) else 1) from None
+    except BrokenPipeError:
+        raise
+    except db.AWAY as error:
+        typer.echo(f"sendonce: {type(error).__name__}: {error}", err=True)
+        raise typer.Exit(1) from None
+
+
+@contextmanager
+def loaded(config_file: Path | None) -> Iterator["Settings"]:
+    """The settings, with the embedded database running if they name no other."""
+    from sendonce import config, embedded
+    from sendonce.telemetry import logs
+
+    with plain_errors():
+        settings = config.load(config_file, os.environ)
+        logs.configure(settings.telemetry.log_level)
+        with embedded.provide(settings) as provided:
+            yield provided
+
+
+def with_ledger(
+    config_file: Path | None, work: Callable[["Ledger"], Awaitable[T]], *, check_kinds: bool = True
+) -> T:
+    import uvloop
+
+    from sendonce.ledger import open_ledger
+
+    async def run(settings: "Settings") -> T:
+        async with open_ledger(settings, check_kinds=check_kinds) as ledger:
+            return await work(ledger)
+
+    with loaded(config_file) as settings:
+        return uvloop.run(run(settings))

@@ -1,0 +1,25 @@
+"""What a request handler works with."""
+
+from functools import partial
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from sendonce import intake
+from sendonce.ledger import Ledger
+from sendonce.loops import GroupCommit, Loops
+
+
+class Context:
+    def __init__(self, ledger: Ledger, loops: Loops) -> None:
+        self.ledger = ledger
+        self.loops = loops
+        self.intake = GroupCommit(partial(intake.take, ledger))
+
+
+async def _context(request: Request) -> Context:
+    context: Context = request.app.state.context
+    return context
+
+
+Ctx = Annotated[Context, Depends(_context)]
