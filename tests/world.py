@@ -190,10 +190,14 @@ class World:
 
     async def reach(self, channel="EMAIL", **wanted):
         """Wait until the channel's notifications are exactly these: `reach(SENT=9, IN_DOUBT=1)`."""
-        deadline = time.monotonic() + 30
-        while (found := await self.statuses(channel)) != wanted and time.monotonic() < deadline:
-            await asyncio.sleep(0.02)
-        assert found == wanted
+
+        async def reached():
+            return await self.statuses(channel) == wanted
+
+        try:
+            await until(reached)
+        except AssertionError:
+            assert await self.statuses(channel) == wanted
 
     async def idle(self):
         """Wait until nothing is left to plan, and nothing is due or on its way."""

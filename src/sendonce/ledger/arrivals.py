@@ -159,8 +159,8 @@ async def _count_again(
         """SELECT e.* FROM unnest($1::text[], $2::text[]) AS r (event_id, source),
            LATERAL (SELECT id, event_id, source, order_id, kind, per, event_type
                     FROM processed_events
-                    WHERE event_id = r.event_id AND source = r.source AND kind IS NOT NULL LIMIT 1) e
-        """,
+                    WHERE event_id = r.event_id AND source = r.source AND kind IS NOT NULL
+                    LIMIT 1) e""",
         *db.columns({_event_key(arrival) for arrival, _ in known}),
     )
     firsts = {(row["event_id"], row["source"]): row for row in rows}

@@ -123,7 +123,8 @@ async def queue_again(ledger: Ledger, doubts: Sequence[Doubt], *, proved_unsent:
 async def leave_to_a_person(ledger: Ledger, doubts: Sequence[Doubt], why: str) -> None:
     if doubts:
         await ledger.pool.execute(
-            """UPDATE notifications n SET due_at = NULL, last_error = concat_ws(' ', last_error, $3::text)
+            """UPDATE notifications n
+               SET due_at = NULL, last_error = concat_ws(' ', last_error, $3::text)
                FROM unnest($1::bigint[], $2::int[]) AS d (id, attempt)
                WHERE n.id = d.id AND n.id = ANY($1) AND (SELECT lock_notifications($1))
                    AND (status = 'IN_DOUBT' AND n.attempt = d.attempt) IS TRUE""",

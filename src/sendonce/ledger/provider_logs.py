@@ -60,7 +60,8 @@ async def take_unread(
 
 async def mark_read(ledger: Ledger, provider: str, until: datetime, *, next_in: timedelta) -> None:
     await ledger.pool.execute(
-        """UPDATE providers SET log_read_until = greatest(log_read_until, $2), log_due_at = now() + $3
+        """UPDATE providers
+           SET log_read_until = greatest(log_read_until, $2), log_due_at = now() + $3
            WHERE name = $1""",
         provider,
         until,

@@ -128,7 +128,8 @@ async def _weigh(connection: db.Connection, ids: set[int]) -> None:
                    WHEN e.bounce IS NOT NULL THEN 'BOUNCED'
                    WHEN e.delivered_at IS NOT NULL THEN 'DELIVERED'
                    WHEN e.refusal IS NOT NULL AND n.attempt IS DISTINCT FROM refused_attempt THEN
-                       CASE WHEN n.status IN ('ABANDONED', 'SKIPPED') THEN n.status ELSE 'FAILED' END
+                       CASE WHEN n.status IN ('ABANDONED', 'SKIPPED') THEN n.status
+                            ELSE 'FAILED' END
                    WHEN e.taken_at IS NOT NULL AND e.refusal IS NULL THEN 'SENT'
                    ELSE n.status END AS status
                FROM notifications n, LATERAL (

@@ -104,7 +104,8 @@ async def claim(
                event_type, encode(uuid_send(message_id), 'hex'), order_id, user_id, contact,
                CASE WHEN held THEN '' ELSE content END, traceparent,
                date_part('epoch', now() - received_at),
-               (SELECT format('Suppressed since %s: %s', (created_at AT TIME ZONE 'UTC')::date, reason)
+               (SELECT format('Suppressed since %s: %s',
+                              (created_at AT TIME ZONE 'UTC')::date, reason)
                 FROM suppressions WHERE contact_hash = taken.contact_hash)
            FROM taken""",
         channel,
@@ -122,7 +123,7 @@ async def claim(
 async def promote_least_tried(
     connection: db.Connection, channel: Channel, queues: Sequence[str]
 ) -> str | None:
-    """Move the best probe, one unlikely to be the cause, to the head of its queue, and name that."""
+    """Move the best probe, one unlikely to be the cause, to the head of its queue. Name that."""
     queue: str | None = await connection.fetchval(
         """WITH best AS MATERIALIZED (
                SELECT id, min(due_at) OVER (PARTITION BY queue) AS head

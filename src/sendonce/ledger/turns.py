@@ -9,7 +9,8 @@ async def reserve(ledger: Ledger, name: str, span: timedelta) -> tuple[float, fl
     """Book the next free stretch of time. Returns its start and the present, in epoch seconds."""
     [row] = await ledger.pool.fetch(
         """INSERT INTO turns VALUES ($1, clock_timestamp() + $2)
-           ON CONFLICT (name) DO UPDATE SET next_at = greatest(turns.next_at, clock_timestamp()) + $2
+           ON CONFLICT (name)
+           DO UPDATE SET next_at = greatest(turns.next_at, clock_timestamp()) + $2
            RETURNING date_part('epoch', next_at - $2), date_part('epoch', clock_timestamp()),
                -- A turn is stale before a crashed server is back, so it need not wait for the disk.
                set_config('synchronous_commit', 'off', true)""",
