@@ -1,19 +1,48 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import sys
+from typing import Annotated
+
 import typer
 
-from sendonce.cli import serving
+from sendonce.cli import send, serving
+from sendonce.cli.groups import Group
+from sendonce.cli.output import cell
 
 app = typer.Typer(
     name="sendonce",
     help="One business fact, one message: never twice, never silently lost.",
-    no_args_is_help=True,
+    cls=Group,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 app.command()(serving.serve)
+app.command()(send.send)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"sendonce {version('sendonce')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
-    app()
+    try:
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="sendonce", standalone_mode=False))
+    except typer.Abort:
+        sys.exit("sendonce: Nothing was changed.")
+    except typer.TyperException as error:
+        typer.echo(f"sendonce: {cell(error.format_message())}", err=True)
+        sys.exit(error.exit_code)

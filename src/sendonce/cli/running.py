@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from sendonce.cli.output import cell
+
 if TYPE_CHECKING:
     from sendonce.config import Settings
     from sendonce.ledger import Ledger
@@ -28,12 +30,12 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (Misconfigured, Refusal) as error:
-        typer.echo(f"sendonce: {error}", err=True)
+        typer.echo(f"sendonce: {cell(error)}", err=True)
         raise typer.Exit(2 if isinstance(error, Misconfigured) else 1) from None
     except BrokenPipeError:
         raise
     except db.AWAY as error:
-        typer.echo(f"sendonce: {type(error).__name__}: {error}", err=True)
+        typer.echo(f"sendonce: {type(error).__name__}: {cell(error)}", err=True)
         raise typer.Exit(1) from None
 
 

@@ -1,0 +1,131 @@
+"""`sendonce send`."""
+
+import select
+import signal
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, BinaryIO
+
+import typer
+
+from sendonce.cli.output import Json, cell, progress
+from sendonce.cli.running import Config, plain_errors, with_ledger
+
+if TYPE_CHECKING:
+    from sendonce.ledger import Ledger
+    from sendonce.ledger.arrivals import Arrival
+    from sendonce.model import Record
+
+_BATCH = 1000
+_BATCH_BYTES = 4 * 2**20
+
+Printer = Callable[[list["Arrival"]], None]
+
+
+def send(
+    file: Annotated[Path, typer.Argument(readable=False, help="JSON or JSON Lines; - is stdin.")],
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Store events from a file, for `serve` to send.
+
+    Prints each outcome, and exits with 1 if any is `rejected`. It is safe to give a file twice.
+    """
+    name = "stdin" if str(file) == "-" else typer.format_filename(file.name)
+    with plain_errors(), _open(file) as stream:
+        outcomes = with_ledger(config, partial(_store, stream, name, as_json))
+    if outcomes["rejected"]:
+        raise typer.Exit(1)
+
+
+def _open(file: Path) -> BinaryIO:
+    from sendonce.model import Invalid
+
+    try:
+        return sys.stdin.buffer if str(file) == "-" else file.open("rb")
+    except OSError as error:
+        raise Invalid(f"{file}: {error.strerror}") from None
+
+
+async def _store(stream: BinaryIO, name: str, as_json: bool, ledger: "Ledger") -> Counter[str]:
+    from sendonce import intake, normalise
+
+    # asyncio's own handler would leave us waiting for the next line of a pipe.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    outcomes: Counter[str] = Counter()
+    # On a terminal, the outcomes are the progress.
+    bar = nullcontext(lambda done: None) if sys.stdout.isatty() else progress("Storing")
+    try:
+        with bar as advance, _results() if as_json else nullcontext(_print_lines) as show:
+            for batch in _batches(normalise.from_file(stream, name), stream):
+                arrivals = await intake.take(ledger, batch)
+                outcomes.update(arrival.outcome for arrival in arrivals)
+                show(arrivals)
+                advance(len(arrivals))
+    except BaseException:
+        if outcomes:
+            typer.echo(f"Stopped after {_summary(outcomes)} Run it again for the rest.", err=True)
+        raise
+    typer.echo(_summary(outcomes) if outcomes else f"{cell(name)} holds no events.", err=True)
+    return outcomes
+
+
+def _batches(records: Iterable["Record"], stream: BinaryIO) -> Iterator[list["Record"]]:
+    """A batch ends when it is full, or when a pipe has no more for now."""
+    batch, size, is_pipe = [], 0, not stream.seekable()
+    for record in records:
+        batch.append(record)
+        size += len(record.value or b"")
+        full = len(batch) == _BATCH or size >= _BATCH_BYTES
+        if full or (is_pipe and not select.select([stream], [], [], 0)[0]):
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _print_lines(arrivals: list["Arrival"]) -> None:
+    def line(arrival: "Arrival") -> str:
+        about = (arrival.record.position, arrival.event.event_id, arrival.event.type)
+        reason = [arrival.reason] if arrival.reason else []
+        return "  ".join(map(cell, (f"{arrival.outcome:9}", *about, *reason)))
+
+    typer.echo("\n".join(map(line, arrivals)))
+
+
+@contextmanager
+def _results() -> Iterator[Printer]:
+    """The API's answer, written as it grows, and whole even if the work is cut short."""
+    import msgspec
+
+    separator = b""
+
+    def show(arrivals: list["Arrival"]) -> None:
+        nonlocal separator
+        results = [
+            {
+                "eventId": arrival.event.event_id,
+                "outcome": arrival.outcome,
+                "reason": arrival.reason,
+                "position": arrival.record.position,
+            }
+            for arrival in arrivals
+        ]
+        typer.echo(separator + msgspec.json.encode(results)[1:-1], nl=False)
+        separator = b","
+
+    typer.echo('{"results":[', nl=False)
+    try:
+        yield show
+    finally:
+        typer.echo("]}")
+
+
+def _summary(outcomes: Counter[str]) -> str:
+    total = outcomes.total()
+    parts = ", ".join(f"{count:,} {outcome}" for outcome, count in sorted(outcomes.items()))
+    return f"{total:,} event{'s' * (total != 1)}: {parts}."
