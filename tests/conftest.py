@@ -30,8 +30,9 @@ hypothesis.settings.load_profile("repeatable")
 
 
 def pytest_configure():
-    for name in [name for name in os.environ if name.startswith("SENDONCE_")]:
-        del os.environ[name]
+    from tests.world import forget_settings  # Not before its asserts are set to be rewritten.
+
+    forget_settings()
 
 
 def pytest_sessionfinish(session):

@@ -44,6 +44,12 @@ def merged(under, over):
     return {name: value for name, value in both.items() if value is not None}
 
 
+def forget_settings():
+    """A developer's own settings could lead a test to a real database or provider."""
+    for name in [name for name in os.environ if name.startswith("SENDONCE_")]:
+        del os.environ[name]
+
+
 def environment(given):
     """Settings as `sendonce` reads them from variables."""
     return os.environ | {
