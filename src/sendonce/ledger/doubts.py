@@ -34,7 +34,7 @@ async def end_leases(ledger: Ledger, repeating: Sequence[str]) -> bool:
                last_error = 'The process that was sending it stopped before it stored an answer.'
            WHERE id = ANY(array(
                SELECT id FROM notifications WHERE status = 'SENDING' AND due_at <= now()
-               LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED))
+               ORDER BY channel, pinned_to, due_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED))
            RETURNING status""",
         _BATCH,
         repeating,

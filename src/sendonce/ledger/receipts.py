@@ -40,7 +40,7 @@ async def match_early(ledger: Ledger) -> None:
     async with db.transaction(ledger.pool) as connection:
         rows = await connection.fetch(
             """DELETE FROM early_receipts e WHERE kept_at < now() - 2 * $1::interval
-                   OR EXISTS (SELECT FROM notifications WHERE alias = e.provider_id)
+                   OR (SELECT true FROM notifications WHERE alias = e.provider_id LIMIT 1)
                RETURNING provider, receipt""",
             ledger.settings.delivery.send_timeout,
         )

@@ -107,7 +107,7 @@ CREATE TABLE notifications (
     id bigint PRIMARY KEY, -- messages.id
     status status NOT NULL DEFAULT 'QUEUED',
     channel channel NOT NULL,
-    created_at timestamptz NOT NULL DEFAULT now(),
+    created_at timestamptz NOT NULL DEFAULT clock_timestamp(), -- few ties for the log to sort
     -- QUEUED: next try. SENDING: end of the lease. IN_DOUBT: next check; null if only a person can.
     due_at timestamptz DEFAULT now(),
     queued_at timestamptz NOT NULL DEFAULT now(), -- delivery.expire_after counts from here
@@ -131,7 +131,9 @@ CREATE TABLE notifications (
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 200000);
 CREATE INDEX notifications_due ON notifications (status, channel, pinned_to, due_at)
     WHERE status IN ('QUEUED', 'SENDING', 'IN_DOUBT');
-CREATE INDEX notifications_log ON notifications (status, channel, event_type, created_at, id);
+-- With id as a key column, a planner that thinks the table empty reads all of this to find one id.
+CREATE INDEX notifications_log ON notifications (status, channel, event_type, created_at)
+    INCLUDE (id);
 CREATE INDEX notifications_by_alias ON notifications (alias) WHERE alias IS NOT NULL;
 
 -- Batches that overlap deadlock unless they lock in one order. An UPDATE of several rows says
