@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from sendonce import db
 from sendonce.ledger.opening import Ledger
+from sendonce.ledger.support.asking import View
+from sendonce.model import Channel, NotFound
 
 _STRIKES = 3  # Different messages, so that one that always fails follows its own schedule.
 
@@ -15,6 +17,18 @@ class State(NamedTuple):
     probe_due: bool
     changed_at: datetime
     now: datetime
+
+
+class Provider(View):
+    """`heldBy` names the operator who paused it. Any other pause has a `reason`, and a probe."""
+
+    name: str
+    channel: Channel
+    paused: bool
+    held_by: str | None = None
+    paused_at: datetime | None = None
+    reason: str | None = None
+    probe_at: datetime | None = None
 
 
 async def register(ledger: Ledger, names: Iterable[str]) -> None:
@@ -97,3 +111,61 @@ async def resume(connection: db.Connection | db.Pool, name: str) -> None:
         name,
     )
     await db.notify(connection, "dispatch")
+
+
+async def providers(ledger: Ledger) -> list[Provider]:
+    """Those that are set up: email in the order of failover, then push."""
+    rows = await ledger.pool.fetch(
+        """SELECT name, paused_at IS NOT NULL OR held_by IS NOT NULL, held_by,
+               coalesce(paused_at, CASE WHEN held_by IS NOT NULL THEN changed_at END), reason,
+               CASE WHEN held_by IS NULL THEN probe_at END
+           FROM providers"""
+    )
+    known = {name: state for name, *state in rows}
+    return [
+        Provider(name, channel, *known.get(name, [False]))
+        for name, channel in _set_up(ledger).items()
+    ]
+
+
+async def hold(ledger: Ledger, name: str, *, actor: str) -> Provider:
+    """Pause a provider until an operator releases it. Email moves to the next one, if any."""
+    async with db.transaction(ledger.pool) as connection:
+        await connection.execute(
+            """INSERT INTO providers (name, held_by, changed_at) VALUES ($1, $2, now())
+               ON CONFLICT (name) DO UPDATE SET held_by = $2, changed_at = now()""",
+            _checked(ledger, name),
+            actor,
+        )
+        await db.audit(connection, actor, "provider.pause", f"provider/{name}")
+        await db.notify(connection, "dispatch")
+    return await _provider(ledger, name)
+
+
+async def release(ledger: Ledger, name: str, *, actor: str) -> Provider:
+    """End an operator's pause, and an automatic one too."""
+    async with db.transaction(ledger.pool) as connection:
+        await connection.execute(
+            "UPDATE providers SET held_by = NULL WHERE name = $1", _checked(ledger, name)
+        )
+        await resume(connection, name)
+        await db.audit(connection, actor, "provider.resume", f"provider/{name}")
+    return await _provider(ledger, name)
+
+
+def _set_up(ledger: Ledger) -> dict[str, Channel]:
+    push = {"fcm": Channel.PUSH} if ledger.settings.fcm.credentials_file else {}
+    return {**dict.fromkeys(ledger.settings.email_providers, Channel.EMAIL), **push}
+
+
+def _checked(ledger: Ledger, name: str) -> str:
+    if name not in (names := _set_up(ledger)):
+        raise NotFound(
+            f"name: no such provider is set up (there are: {', '.join(names) or 'none'})",
+            code="PROVIDER_NOT_FOUND",
+        )
+    return name
+
+
+async def _provider(ledger: Ledger, name: str) -> Provider:
+    return next(each for each in await providers(ledger) if each.name == name)
