@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sendonce.cli import send, serving
+from sendonce.cli import checking, send, serving
 from sendonce.cli.groups import Group
 from sendonce.cli.output import cell
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 app.command()(serving.serve)
 app.command()(send.send)
+app.command()(checking.check)
 
 
 def _print_version(wanted: bool) -> None:

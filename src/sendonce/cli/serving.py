@@ -18,10 +18,13 @@ def serve(
 
     from sendonce import service
     from sendonce.model import Stage
+    from sendonce.telemetry.logs import log
 
     try:
         stages = [Stage(name.strip().lower()) for name in roles.split(",")]
     except ValueError:
         raise typer.BadParameter(f"choose from {', '.join(Stage)}", param_hint="--roles") from None
     with loaded(config) as settings:
+        if settings.data_dir and (token_file := settings.data_dir / "admin_token").exists():
+            log.info("unless admin_token is set, the token is in a file", file=token_file)
         uvloop.run(service.serve(settings, stages))

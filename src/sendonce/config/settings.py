@@ -13,6 +13,7 @@ from sendonce.config.values import (
     Duration,
     EncryptionKey,
     ListOf,
+    Options,
     Secret,
     Section,
     Sender,
@@ -42,8 +43,8 @@ class Kafka(Section):
     """The topic to read."""
     group_id: str = "notification-service"
     """The consumer group."""
-    options: Annotated[TableOf[Any], Field(repr=False)] = {}
-    """Passed to librdkafka: SASL, TLS and the like."""
+    options: Annotated[Options, Field(repr=False)] = {}
+    """Passed to librdkafka: SASL, TLS and the like. `sasl.password_file` reads a file."""
 
 
 class Events(Section):

@@ -47,13 +47,31 @@ class Section(BaseModel):
             if path := given.pop(f"{name}_file", None):
                 if name in given:
                     raise ValueError(f"give {name} or {name}_file, not both")
-                try:
-                    given[name] = Path(path).read_text("utf-8-sig").strip()
-                except (OSError, TypeError, UnicodeError):
-                    raise ValueError(f"{name}_file names no readable text file") from None
-                if not given[name]:
-                    raise ValueError(f"{name}_file names an empty file")
+                given[name] = _read_file(name, path)
         return given
+
+
+def _read_file(name: str, path: Any) -> str:
+    try:
+        text = Path(path).read_text("utf-8-sig").strip()
+    except (OSError, TypeError, UnicodeError):
+        raise ValueError(f"{name}_file names no readable text file") from None
+    if not text:
+        raise ValueError(f"{name}_file names an empty file")
+    return text
+
+
+def _read_option_files(options: dict[str, Any]) -> dict[str, Any]:
+    read = {}
+    for given, value in options.items():
+        name = given.removesuffix("_file")
+        if name in read:
+            raise ValueError(f"give {name} or {name}_file, not both")
+        if name != given:
+            read[name] = _read_file(name, value)
+        else:
+            read[name] = _read_option_files(value) if isinstance(value, dict) else value
+    return read
 
 
 def _from_json(value: Any) -> Any:
@@ -119,6 +137,7 @@ def _sender(value: str) -> str:
 
 ListOf = Annotated[tuple[T, ...], BeforeValidator(_list)]
 TableOf = Annotated[dict[str, T], BeforeValidator(_from_json)]
+Options = Annotated[TableOf[Any], AfterValidator(_read_option_files)]
 Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 Url = Annotated[str, AfterValidator(_url)]
 Secret = Annotated[SecretStr, AfterValidator(_secret)]

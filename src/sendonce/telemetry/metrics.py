@@ -3,7 +3,11 @@
 import collections
 from collections.abc import Iterable
 
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+
+from sendonce.model import EventOutcome, Status
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 
@@ -24,6 +28,22 @@ event_to_provider = Histogram(
     buckets=(*_SECONDS, 600, 3600),
 )
 consumer_lag = Gauge("notification_consumer_lag", "Records waiting in this process's partitions.")
+warned = Gauge(
+    "notification_warning_timestamp_seconds", "When a lasting trouble was last met.", ["warning"]
+)
+
+
+def start_at_zero(messages: Iterable[tuple[str, str]]) -> None:
+    """`increase()` misses the first step of a series that is born above zero."""
+    for event_type, channel in messages:
+        created.labels(event_type, channel)
+    for counter, labels in (
+        (events, EventOutcome),
+        (statuses, [status for status in Status if status is not Status.SENDING]),
+        (retries, ("try_later", "blocked", "doubt", "operator")),
+    ):
+        for label in labels:
+            counter.labels(label)
 
 
 def count(counter: Counter, labels: Iterable[str]) -> None:

@@ -17,7 +17,7 @@ def create_app(context: Context, *, everything: bool = True) -> FastAPI:
     app = FastAPI(title="sendonce", version=version("sendonce"), docs_url=None, redoc_url=None)
     app.state.context = context
     problems.install(app)
-    app.include_router(probes.router)
+    probes.install(app, context)
     if everything:
         webhooks.install(app, context.ledger)
         app.include_router(publishing.router)

@@ -1,0 +1,273 @@
+"""Try the settings against everything that they name, and say what to fix."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Awaitable, Iterator, Mapping
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from typing import Literal, get_args
+
+import asyncpg
+from msgspec import Struct
+from yarl import URL
+
+from sendonce import consumer, db, embedded, http, providers, templates
+from sendonce.config import Settings
+from sendonce.config.settings import EmailProvider
+from sendonce.contacts import ContactService
+from sendonce.evidence import IDS_PER_QUERY
+from sendonce.ledger import inspection
+from sendonce.masking import scrub
+from sendonce.model import (
+    SUPPORT,
+    Accepted,
+    Channel,
+    Content,
+    Message,
+    Misconfigured,
+    NotFound,
+    Receipt,
+    ReceiptKind,
+)
+from sendonce.providers.interface import Log, LogUnavailable, Provider
+from sendonce.templates import drafts, folder, locales
+
+_OIDC_SECONDS = 5
+_LOG_POLL_SECONDS = 2
+_CLOCK_SKEW = timedelta(minutes=5)
+_TRIAL = Content("sendonce check", "This is a trial message from `sendonce check --send-to`.")
+
+Templates = Mapping[tuple[str, str], Content]
+
+
+class Finding(Struct, frozen=True):
+    subject: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+class Trial(Struct, frozen=True):
+    """One real email through each email provider."""
+
+    address: str
+    log_wait_seconds: float
+
+
+async def run(settings: Settings, trial: Trial | None = None) -> list[Finding]:
+    attempts = [_attempt(name, _provider(settings, name, trial)) for name in _providers(settings)]
+    if settings.kafka.bootstrap_servers:
+        attempts.append(_attempt("kafka", _kafka(settings)))
+    if settings.contacts.url:
+        attempts.append(_attempt("contacts", _contacts(settings)))
+    if settings.oidc.issuer:
+        attempts.append(_attempt("oidc", _oidc(settings.oidc.issuer)))
+    stored, outside = await asyncio.gather(_stored(settings), asyncio.gather(*attempts))
+    return [Finding("settings", "ok", "valid"), *_unset(settings, trial), *stored, *outside]
+
+
+async def _attempt(subject: str, work: Awaitable[str]) -> Finding:
+    try:
+        return Finding(subject, "ok", await work)
+    except Misconfigured as wrong:
+        return Finding(subject, "failed", str(wrong))
+
+
+def _unset(settings: Settings, trial: Trial | None) -> Iterator[Finding]:
+    """What a start accepts, and a customer or an operator would later miss."""
+    legs = [leg for route in settings.routes.values() for leg in route.messages]
+    email, staging = settings.email_providers, settings.staging
+    if not email and (trial or any(leg.channel is Channel.EMAIL for leg in legs)):
+        fix = "set smtp.url, resend.api_key, or mailgun.domain and mailgun.api_key"
+        yield Finding("settings", "failed", f"no email can be sent; {fix}")
+    for applies, detail in (
+        (
+            any(leg.to == SUPPORT for leg in legs) and not settings.email.support_address,
+            "email.support_address: set it, or a route's message to support cannot be made",
+        ),
+        (
+            "mailgun" in email and not settings.mailgun.webhook_signing_key,
+            "mailgun.webhook_signing_key: set it, or bounces and deliveries are learnt late",
+        ),
+        (
+            "resend" in email and not settings.resend.webhook_secret,
+            "resend.webhook_secret: set it, or bounces and deliveries are never learnt",
+        ),
+        (
+            settings.database_url and not (settings.admin_token or settings.oidc.issuer),
+            "admin_token: set it or oidc.issuer, or nobody can use the API or the console",
+        ),
+        (
+            settings.kafka.bootstrap_servers and not settings.contacts.url,
+            "contacts.url: set it, unless every event carries its contact",
+        ),
+        (
+            staging.allow_addresses is not None or staging.allow_users is not None,
+            "staging: only the allow-list is reached; unset it in production",
+        ),
+    ):
+        if applies:
+            yield Finding("settings", "warning", detail)
+
+
+# The database, and the templates in it
+
+
+async def _stored(settings: Settings) -> list[Finding]:
+    try:
+        state, contents = await _database(settings)
+    except Misconfigured as wrong:
+        return [
+            Finding("database", "failed", str(wrong)),
+            Finding("templates", "warning", "not tried without the database"),
+        ]
+    where = "connected" if settings.database_url else "embedded"
+    found = await asyncio.to_thread(_templates, settings, contents)
+    return [Finding("database", "ok", f"{where}; {state}"), *found]
+
+
+async def _database(settings: Settings) -> tuple[str, Templates]:
+    """Its state, and the templates that would be in force after a start."""
+    shipped = await asyncio.to_thread(folder.read, folder.SHIPPED)
+    with ExitStack() as stack:
+        provided = await asyncio.to_thread(stack.enter_context, embedded.provide(settings))
+        assert provided.database_url
+        url = provided.database_url.get_secret_value()
+        try:
+            if await inspection.awaits_migration(url):
+                return "the next start will bring its schema up to date", shipped
+            async with await db.connect(url) as pool:
+                await inspection.rehearse_start(pool, provided)
+                return "it knows these keys and kinds", await _with_shipped(pool, shipped)
+        except (*db.AWAY, asyncpg.PostgresError) as error:
+            cause = scrub(str(error)) or type(error).__name__
+            raise Misconfigured(
+                f"database_url: PostgreSQL cannot be used ({cause}); check its host and port"
+            ) from None
+
+
+async def _with_shipped(pool: db.Pool, shipped: Templates) -> Templates:
+    contents = {(each.key, each.locale): each.content for each in await templates.current(pool)}
+    for address in shipped.keys() - contents.keys():
+        try:
+            await templates.history(pool, *address)  # It was deleted, and stays so.
+        except NotFound:
+            contents[address] = shipped[address]
+    return contents
+
+
+def _templates(settings: Settings, contents: Templates) -> list[Finding]:
+    legs = [leg for route in settings.routes.values() for leg in route.messages]
+    keys = sorted({leg.template for leg in legs})
+    try:
+        listed = locales.configured(settings)
+    except Misconfigured as wrong:
+        return [Finding("templates", "failed", str(wrong))]
+    faults = []
+    for locale in listed:
+        own = locales.in_force(contents, locale)
+        if missing := [key for key in keys if key not in own]:
+            faults.append(
+                f"{locale} lacks {', '.join(missing)}; add with `sendonce templates import`, "
+                "or take the locale out of templates.locales"
+            )
+        for key in keys:
+            errors = drafts.examine(settings, own, key, locale).errors if key in own else ()
+            faults += [f"{locale}/{error}; mend it, or roll it back" for error in errors]
+    return [Finding("templates", "failed", fault) for fault in faults] or [
+        Finding("templates", "ok", f"{len(keys)} render in {', '.join(listed)}")
+    ]
+
+
+# Other services
+
+
+async def _kafka(settings: Settings) -> str:
+    await consumer.check(settings.kafka)
+    return f"{settings.kafka.topic} can be read as {settings.kafka.group_id}"
+
+
+async def _contacts(settings: Settings) -> str:
+    service = ContactService(settings.contacts)
+    try:
+        await service.check()
+    finally:
+        await service.close()
+    return "the service answers"
+
+
+async def _oidc(issuer: str) -> str:
+    client = http.Client()
+
+    async def fetch(url: str) -> object:
+        reply = await client.call(URL(url), _OIDC_SECONDS)
+        if isinstance(reply, http.Reply) and reply.status == 200:
+            return http.read_json(reply.body)
+        raise Misconfigured(f"oidc.issuer: {url} gives {scrub(str(reply))}; check the address")
+
+    try:
+        discovery = await fetch(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
+        if (named := http.text_at(discovery, "issuer")) != issuer:
+            raise Misconfigured(f"oidc.issuer: write it as the provider does: {scrub(named)!r}")
+        if not http.value_at(await fetch(http.text_at(discovery, "jwks_uri")), "keys"):
+            raise Misconfigured("oidc.issuer: it publishes no signing keys")
+    finally:
+        await client.close()
+    return "its signing keys can be read"
+
+
+def _providers(settings: Settings) -> list[str]:
+    return [*settings.email_providers, *(["fcm"] if settings.fcm.credentials_file else [])]
+
+
+async def _provider(settings: Settings, name: str, trial: Trial | None) -> str:
+    # Built alone, so that one provider's bad setting does not hide the others' results.
+    others = {*get_args(EmailProvider), "fcm"} - {name}
+    alone = {other: Settings.model_fields[other].default for other in others}
+    alone["email"] = settings.email.model_copy(update={"providers": ()})
+    [provider] = providers.build(settings.model_copy(update=alone))
+    try:
+        await provider.check()
+        if not trial or provider.channel is not Channel.EMAIL:
+            return "it accepts our credentials"
+        if not settings.staging.allows(trial.address):
+            raise Misconfigured("staging.allow_addresses: the --send-to address is not on it")
+        return await _send(provider, trial)
+    finally:
+        await provider.close()
+
+
+async def _send(provider: Provider, trial: Trial) -> str:
+    message = Message(uuid.uuid4().hex, trial.address, _TRIAL, "sendonce-check", "Check")
+    outcome = await provider.send(message)
+    if not isinstance(outcome, Accepted):
+        said = scrub(outcome.reason, trial.address)
+        raise Misconfigured(f"{provider.name}: it did not confirm the email ({said})")
+    if not provider.log:
+        return f"it took email {message.id}"
+    started, sent_at = time.monotonic(), datetime.now(UTC)
+    while True:
+        found = await _look_up(provider.log, message.id, sent_at)
+        waited = time.monotonic() - started
+        if isinstance(found, list) and found:
+            break
+        if waited >= trial.log_wait_seconds:
+            cause = f" ({scrub(found.reason)})" if isinstance(found, LogUnavailable) else ""
+            raise Misconfigured(
+                f"{provider.name}: it took email {message.id}, but its log has not shown that id "
+                f"in {waited:.0f} s{cause}; try a longer --wait, for until it does no doubt can "
+                "be settled from the log"
+            )
+        await asyncio.sleep(min(_LOG_POLL_SECONDS, trial.log_wait_seconds - waited))
+    for receipt in found:
+        if receipt.kind in (ReceiptKind.BOUNCED, ReceiptKind.REFUSED):
+            raise Misconfigured(f"{provider.name}: it took the email, and then {receipt.reason}")
+    return f"it took email {message.id}, and its log showed that id within {waited + 1:.0f} s"
+
+
+async def _look_up(log: Log, message_id: str, sent_at: datetime) -> list[Receipt] | LogUnavailable:
+    """Ask as settling does: for a full batch of ids, with the one that must show in the middle."""
+    ids = [uuid.uuid4().hex for _ in range(IDS_PER_QUERY)]
+    ids.insert(len(ids) // 2, message_id)
+    page = await log.read(sent_at - _CLOCK_SKEW, datetime.now(UTC) + _CLOCK_SKEW, ids, None)
+    return page if isinstance(page, LogUnavailable) else page.receipts
