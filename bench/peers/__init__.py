@@ -1,0 +1,1 @@
+"""The same job on two job queues. Only this package imports them."""
