@@ -46,11 +46,11 @@ async def serve(settings: Settings, roles: Collection[Stage]) -> None:
     log.info("stopped")
 
 
-def cancel_on_signal() -> None:
+def cancel_on_signal(numbers: Collection[int] = (signal.SIGTERM, signal.SIGINT)) -> None:
     """Cancel this task at the first signal. Later ones must not cut its draining short."""
     task = asyncio.current_task()
     assert task
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in numbers:
         asyncio.get_running_loop().add_signal_handler(
             number, lambda: task.cancelling() or task.cancel()
         )

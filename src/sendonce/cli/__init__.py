@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sendonce.cli import checking, send, serving
+from sendonce.cli import checking, demo, send, serving
 from sendonce.cli.groups import Group
 from sendonce.cli.output import cell
 
@@ -17,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(demo.demo)
 app.command()(serving.serve)
 app.command()(send.send)
 app.command()(checking.check)
