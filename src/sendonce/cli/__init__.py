@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from sendonce.cli import checking, demo, send, serving
+from sendonce.cli import (
+    checking,
+    demo,
+    events,
+    notifications,
+    providers,
+    send,
+    serving,
+    suppressions,
+    templates,
+)
 from sendonce.cli.groups import Group
 from sendonce.cli.output import cell
 
@@ -21,6 +31,11 @@ app.command()(demo.demo)
 app.command()(serving.serve)
 app.command()(send.send)
 app.command()(checking.check)
+app.add_typer(notifications.app, name="notifications")
+app.add_typer(events.app, name="events")
+app.add_typer(templates.app, name="templates")
+app.add_typer(providers.app, name="providers")
+app.add_typer(suppressions.app, name="suppressions")
 
 
 def _print_version(wanted: bool) -> None:

@@ -8,7 +8,10 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Annotated
 
+import msgspec
 import typer
+
+from sendonce.model import Refusal
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, in the API's shapes.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
@@ -16,8 +19,6 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 def print_json(value: object) -> None:
     """One line. Structs name their own fields: declare them with `rename="camel"`."""
-    import msgspec
-
     typer.echo(msgspec.json.encode(value))
 
 
@@ -65,6 +66,31 @@ def print_table(
         typer.secho("  ".join(padded).rstrip(), bold=number == 0 or None)
 
 
+def print_bytes(data: bytes) -> None:
+    """As they are into a file or a pipe, and as text on a terminal."""
+    if sys.stdout.isatty():
+        print_text(data.decode(errors="backslashreplace"))
+    else:
+        typer.echo(data, nl=False)
+
+
+def report(result: object, as_json: bool, sentence: str) -> None:
+    """What a change came to."""
+    if as_json:
+        print_json(result)
+    else:
+        typer.echo(cell(sentence))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def print_struct(struct: msgspec.Struct, *, without: Sequence[str] = ()) -> None:
+    fields = msgspec.structs.asdict(struct).items()
+    print_fields({name.replace("_", " "): value for name, value in fields if name not in without})
+
+
 def print_fields(fields: Mapping[str, object]) -> None:
     width = max(map(len, fields), default=0)
     for name, value in fields.items():
@@ -96,8 +122,6 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
 
 def confirm(question: str, yes: bool) -> None:
     """Ends the command unless `--yes` was given or a person at a terminal agrees."""
-    from sendonce.model import Refusal
-
     if yes:
         return
     if not sys.stdin.isatty():

@@ -1,14 +1,17 @@
 """What every command does around its work: settings, the database, and errors in one line."""
 
 import os
+import signal
+import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, BinaryIO, TypeVar
 
 import typer
 
 from sendonce.cli.output import cell
+from sendonce.model import Invalid, Misconfigured, Refusal
 
 if TYPE_CHECKING:
     from sendonce.config import Settings
@@ -24,8 +27,9 @@ Config = Annotated[
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
+    import asyncpg
+
     from sendonce import db
-    from sendonce.model import Misconfigured, Refusal
 
     try:
         yield
@@ -34,7 +38,7 @@ def plain_errors() -> Iterator[None]:
         raise typer.Exit(2 if isinstance(error, Misconfigured) else 1) from None
     except BrokenPipeError:
         raise
-    except db.AWAY as error:
+    except (*db.AWAY, asyncpg.PostgresError) as error:
         typer.echo(f"sendonce: {type(error).__name__}: {cell(error)}", err=True)
         raise typer.Exit(1) from None
 
@@ -52,6 +56,14 @@ def loaded(config_file: Path | None) -> Iterator["Settings"]:
             yield provided
 
 
+def opened(file: Path) -> BinaryIO:
+    """A file that the user has named. `-` is stdin."""
+    try:
+        return sys.stdin.buffer if str(file) == "-" else file.open("rb")
+    except OSError as error:
+        raise Invalid(f"{file}: {error.strerror}") from None
+
+
 def with_ledger(
     config_file: Path | None, work: Callable[["Ledger"], Awaitable[T]], *, check_kinds: bool = True
 ) -> T:
@@ -60,6 +72,8 @@ def with_ledger(
     from sendonce.ledger import open_ledger
 
     async def run(settings: "Settings") -> T:
+        # asyncio's own handler could not end a wait for an answer, or for a pipe's next line.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         async with open_ledger(settings, check_kinds=check_kinds) as ledger:
             return await work(ledger)
 

@@ -1,7 +1,6 @@
 """`sendonce send`."""
 
 import select
-import signal
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -10,10 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, BinaryIO
 
+import msgspec
 import typer
 
-from sendonce.cli.output import Json, cell, progress
-from sendonce.cli.running import Config, plain_errors, with_ledger
+from sendonce.cli.output import Json, cell, counted, progress
+from sendonce.cli.running import Config, opened, plain_errors, with_ledger
 
 if TYPE_CHECKING:
     from sendonce.ledger import Ledger
@@ -27,7 +27,7 @@ Printer = Callable[[list["Arrival"]], None]
 
 
 def send(
-    file: Annotated[Path, typer.Argument(readable=False, help="JSON or JSON Lines; - is stdin.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="JSON or JSON Lines; - is stdin.")],
     as_json: Json = False,
     config: Config = None,
 ) -> None:
@@ -36,26 +36,15 @@ def send(
     Prints each outcome, and exits with 1 if any is `rejected`. It is safe to give a file twice.
     """
     name = "stdin" if str(file) == "-" else typer.format_filename(file.name)
-    with plain_errors(), _open(file) as stream:
+    with plain_errors(), opened(file) as stream:
         outcomes = with_ledger(config, partial(_store, stream, name, as_json))
     if outcomes["rejected"]:
         raise typer.Exit(1)
 
 
-def _open(file: Path) -> BinaryIO:
-    from sendonce.model import Invalid
-
-    try:
-        return sys.stdin.buffer if str(file) == "-" else file.open("rb")
-    except OSError as error:
-        raise Invalid(f"{file}: {error.strerror}") from None
-
-
 async def _store(stream: BinaryIO, name: str, as_json: bool, ledger: "Ledger") -> Counter[str]:
     from sendonce import intake, normalise
 
-    # asyncio's own handler would leave us waiting for the next line of a pipe.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     outcomes: Counter[str] = Counter()
     # On a terminal, the outcomes are the progress.
     bar = nullcontext(lambda done: None) if sys.stdout.isatty() else progress("Storing")
@@ -100,8 +89,6 @@ def _print_lines(arrivals: list["Arrival"]) -> None:
 @contextmanager
 def _results() -> Iterator[Printer]:
     """The API's answer, written as it grows, and whole even if the work is cut short."""
-    import msgspec
-
     separator = b""
 
     def show(arrivals: list["Arrival"]) -> None:
@@ -126,6 +113,5 @@ def _results() -> Iterator[Printer]:
 
 
 def _summary(outcomes: Counter[str]) -> str:
-    total = outcomes.total()
     parts = ", ".join(f"{count:,} {outcome}" for outcome, count in sorted(outcomes.items()))
-    return f"{total:,} event{'s' * (total != 1)}: {parts}."
+    return f"{counted(outcomes.total(), 'event')}: {parts}."
