@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, BinaryIO, TypeVar
 
@@ -69,12 +69,19 @@ def with_ledger(
 ) -> T:
     import uvloop
 
+    from sendonce import db
     from sendonce.ledger import open_ledger
 
     async def run(settings: "Settings") -> T:
         # asyncio's own handler could not end a wait for an answer, or for a pipe's next line.
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        async with open_ledger(settings, check_kinds=check_kinds) as ledger:
+        async with AsyncExitStack() as stack:
+            opening = open_ledger(settings, check_kinds=check_kinds)
+            try:
+                ledger = await stack.enter_async_context(opening)
+            except db.AWAY as error:
+                cause = str(error) or type(error).__name__
+                raise Refusal(f"database_url: PostgreSQL cannot be reached: {cause}") from None
             return await work(ledger)
 
     with loaded(config_file) as settings:
