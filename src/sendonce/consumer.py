@@ -132,6 +132,17 @@ async def check(settings: Kafka) -> None:
     await asyncio.to_thread(probe)
 
 
+async def rewind(settings: Kafka) -> None:
+    """Have the group, which must have no members, read all that the topic still holds again."""
+
+    def commit() -> None:
+        with closing(_Reader(settings)) as reader:
+            reader.check()
+            reader.rewind()
+
+    await asyncio.to_thread(commit)
+
+
 class _Reader:
     """The blocking half: librdkafka's consumer, and the batch that it last handed over."""
 
@@ -188,6 +199,21 @@ class _Reader:
         if error := self._probe(_CHECK_SECONDS):
             self._client.poll(0)  # The cause comes by callback.
             raise Misconfigured(self._explain(error))
+
+    def rewind(self) -> None:
+        try:
+            topic = self._client.list_topics(self._topic, _CHECK_SECONDS).topics[self._topic]
+            starts = [TopicPartition(self._topic, number) for number in topic.partitions]
+            for start in starts:
+                start.offset, _ = self._client.get_watermark_offsets(start, _CHECK_SECONDS)
+            for committed in self._client.commit(offsets=starts, asynchronous=False):
+                if committed.error:
+                    raise KafkaException(committed.error)
+        except KafkaException as error:
+            raise Misconfigured(
+                "kafka.group_id: its offsets cannot be moved; stop its consumers, and let their "
+                f"sessions run out ({error.args[0].str()})"
+            ) from None
 
     def _probe(self, timeout: float) -> KafkaError | None:
         try:

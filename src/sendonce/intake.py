@@ -41,5 +41,6 @@ def _judge(record: Record, settings: Settings, now: datetime) -> Arrival:
     elif age > settings.events.max_age:
         reason = "It was already too old when it arrived (events.max_age)."
     else:
-        return Arrival(record, event, EventOutcome.ACCEPTED)
+        dated = event.occurred_at < now and event.occurred_at != record.timestamp
+        return Arrival(record, event, EventOutcome.ACCEPTED, dated=dated)
     return Arrival(record, event, EventOutcome.STALE, reason, keep=age <= settings.retention)

@@ -9,12 +9,17 @@ from sendonce.cli import (
     checking,
     demo,
     events,
+    keys,
+    kinds,
+    ledger,
     notifications,
     providers,
+    purge,
     send,
     serving,
     suppressions,
     templates,
+    users,
 )
 from sendonce.cli.groups import Group
 from sendonce.cli.output import cell
@@ -36,6 +41,11 @@ app.add_typer(events.app, name="events")
 app.add_typer(templates.app, name="templates")
 app.add_typer(providers.app, name="providers")
 app.add_typer(suppressions.app, name="suppressions")
+app.add_typer(users.app, name="users")
+app.add_typer(keys.app, name="keys")
+app.add_typer(kinds.app, name="kinds")
+app.add_typer(ledger.app, name="ledger")
+app.command()(purge.purge)
 
 
 def _print_version(wanted: bool) -> None:

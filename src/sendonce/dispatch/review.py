@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sendonce import addresses
 from sendonce.contacts import Away, ContactService, NoContact
 from sendonce.evidence import IDS_PER_QUERY, LogReader
-from sendonce.ledger import Ledger, reviews
+from sendonce.ledger import Ledger, restores, reviews
 from sendonce.ledger.reviews import Case, Decision
 from sendonce.ledger.sending import Claim
 from sendonce.model import SUPPORT, Channel, Contact, Status
@@ -22,6 +22,8 @@ class Reviewer:
         self._readers = [LogReader(ledger, p.name, p.log) for p in providers if p.log]
 
     async def review(self, provider: Provider, claims: Sequence[Claim]) -> None:
+        if self._ledger.restored:
+            await restores.ask_next(self._ledger, [claim.id for claim in claims])
         cases = await reviews.cases(self._ledger, claims)
         if not cases:
             return

@@ -7,7 +7,7 @@ from datetime import UTC
 from msgspec import Struct
 
 from sendonce import db
-from sendonce.ledger import facts
+from sendonce.ledger import erased, facts, restores
 from sendonce.ledger.opening import Ledger
 from sendonce.masking import scrub
 from sendonce.model import BUYER, Details, Event, EventOutcome, Fact, Record, Unusable
@@ -24,6 +24,8 @@ class Arrival(Struct):
     reason: str | None = None
     keep: bool = True
     """Whether its personal data may be stored."""
+    dated: bool = True
+    """Whether the event itself says when it happened."""
     id: int = 0
 
 
@@ -41,6 +43,10 @@ async def store(ledger: Ledger, arrivals: Sequence[Arrival]) -> None:
         won = {bid.event for bid in await facts.take(connection, bids)}
         await _mark_repeats(ledger, connection, [(a, e) for a, e in new if a.id not in won])
         await _count_again(ledger, connection, [(a, e) for a, e in events if a.id not in inserted])
+        rejected = {a.id for a in arrivals if a.outcome is EventOutcome.REJECTED}
+        await erased.blank_replays(connection, ledger.vault, (inserted | rejected) - won)
+        if ledger.restored:
+            await restores.note_undated(connection, {a.id for a in arrivals if not a.dated} & won)
         if won:
             await connection.execute(
                 """INSERT INTO plan_queue (event, since)

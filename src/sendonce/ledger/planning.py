@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 from sendonce import db
+from sendonce.ledger import restores
 from sendonce.ledger.opening import Ledger
 from sendonce.model import Channel, Content, EventOutcome, Fact
 from sendonce.telemetry import metrics
@@ -110,6 +111,8 @@ async def finish(ledger: Ledger, plans: Sequence[Plan]) -> None:
         ]
         if drafts:
             await _create(connection, drafts)
+            if ledger.restored:
+                await restores.doubt_new_messages(connection, list(queued))
             await db.notify(connection, "dispatch")
     metrics.count(metrics.events, [plan.outcome for plan in plans if plan.problems])
     metrics.made((plan.event.type, draft.channel) for plan in plans for draft in plan.drafts)
@@ -156,7 +159,11 @@ async def _create(connection: db.Connection, drafts: Sequence[tuple[object, ...]
                          looked_up, locale, template_key, template_version, content, traceparent,
                          by_operator, waited),
                LATERAL (SELECT order_id, event_type, received_at, occurred_at
-                        FROM processed_events WHERE id = d.event LIMIT 1) e
+                        FROM processed_events WHERE id = d.event
+                            -- The recipient may have been erased from it since the claim.
+                            AND (d.user_id IS NULL OR d.user_id = user_id
+                                 OR d.user_id = ANY(other_users))
+                        LIMIT 1) e
            ), written AS (
                INSERT INTO messages (id, message_id, event, received_at, order_id, role, user_id,
                    contact, contact_hash, locale, template_key, template_version, content,

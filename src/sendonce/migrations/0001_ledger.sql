@@ -15,8 +15,38 @@ CREATE TABLE installation (
 -- The keys that something may still be sealed with. A start that lacks one is refused.
 CREATE TABLE keys (
     id bytea PRIMARY KEY, -- the id that a sealed value starts with
-    added_at timestamptz NOT NULL DEFAULT now()
+    added_at timestamptz NOT NULL DEFAULT now(),
+    used_at timestamptz NOT NULL DEFAULT now(), -- when it last sealed, or a value was last found
+    -- How far the pass that re-encrypts its values has come: a column, and a row id in it.
+    step int NOT NULL DEFAULT 0,
+    after bigint NOT NULL DEFAULT 0,
+    found boolean NOT NULL DEFAULT false
 );
+
+-- The processes that have the ledger open. Each reports every few seconds.
+CREATE TABLE processes (
+    id uuid PRIMARY KEY,
+    keys bytea[] NOT NULL, -- ids of those that it can open
+    backend int NOT NULL DEFAULT pg_backend_pid(),
+    seen_at timestamptz NOT NULL DEFAULT now()
+);
+
+-- The stretch of time that a restored database has forgotten.
+CREATE TABLE restore (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    taken_at timestamptz NOT NULL,
+    restored_at timestamptz NOT NULL,
+    repeats_until timestamptz NOT NULL, -- an event without a time may be from that stretch
+    providers text[] NOT NULL -- those that may have sent an email, in the order of asking
+);
+CREATE TABLE undated_events (event bigint PRIMARY KEY); -- those that came before repeats_until
+
+-- Payloads that were erased, so that a replay cannot bring them back.
+CREATE TABLE erased_payloads (
+    digest bytea PRIMARY KEY, -- keyed hash
+    erased_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX erased_payloads_by_age ON erased_payloads (erased_at);
 
 -- How each event type's fact key is made. A start that would change it is refused.
 CREATE TABLE kinds (
@@ -125,6 +155,7 @@ CREATE TABLE notifications (
     event_type text COLLATE "C" NOT NULL,
     provider text, -- of the latest call
     pinned_to text COLLATE "C" NOT NULL DEFAULT '', -- a provider that may have it already
+    ask_next text[], -- after a restore: other providers that may have it
     external_id text,
     alias text COLLATE "C", -- external_id, where receipts may know the message by nothing else
     last_error text

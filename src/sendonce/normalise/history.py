@@ -1,0 +1,185 @@
+"""Files of the facts that an earlier system has told, as CSV or JSON Lines."""
+
+import csv
+import io
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from functools import lru_cache
+from itertools import chain, islice
+from typing import Any, BinaryIO, NamedTuple
+
+import msgspec
+from dateutil import parser as dates
+
+from sendonce.config.routes import Route
+from sendonce.model import Fact, Invalid
+from sendonce.normalise.values import Unreadable, identifier, moment
+
+_LONGEST_LINE = 64 * 1024
+_LINES_ABOVE_HEADER = 50
+
+# Most telling first, for a file that has several of them.
+_ORDER = ("orderid", "order", "aggregateid", "key")
+_KIND = ("kind", "eventtype", "type", "event")
+_TIME = ("time", "sentat", "firstseen", "timestamp", "occurredat", "createdat", "datetime", "date")
+
+# 9.91E+11, 9912.0, 9,912: what spreadsheets make of a number. Hex ids have no sign or point.
+_REFORMATTED = re.compile(r"\d([.,]\d+)?E\+\d+|\d+[.,]0+|\d{1,3}([,\s]\d{3})+", re.IGNORECASE)
+_DAY_AND_MONTH = re.compile(r"(\d\d?)([./-])(\d\d?)\2\d\d")
+_SPREADSHEET_DAY = re.compile(r"\d{5}([.,]\d+)?")
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
+
+_decode_object = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
+
+
+class Told(NamedTuple):
+    fact: Fact
+    at: datetime | None
+
+
+class BadRow(NamedTuple):
+    line: int
+    reason: str
+
+
+def read(
+    stream: BinaryIO, routes: Mapping[str, Route], *, day_first: bool | None = None
+) -> Iterator[Told | BadRow]:
+    """Invalid means that the file as a whole cannot be read, or no further."""
+    # A byte that is not UTF-8 spoils only the field that it is in.
+    lines = _lines(io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline=""))
+    head = list(islice(lines, _LINES_ABOVE_HEADER))
+    if "".join(head).lstrip().startswith(("{", "[{", "[\n", "[\r")):
+        rows = _json_rows(chain(head, lines))
+    else:
+        rows = _csv_rows(head, lines, routes)
+    by_name = {_plain(name): route for name, route in routes.items()}
+    by_name |= {_plain(route.kind): route for route in routes.values()}
+    # Kinds that differ only in their spelling must stay apart.
+    by_name |= routes
+    by_name |= {route.kind: route for route in routes.values()}
+    for line, row in rows:
+        try:
+            if row is None:
+                raise Unreadable("not one JSON object on one line")
+            yield _told(row, by_name, day_first)
+        except Unreadable as cause:
+            yield BadRow(line, str(cause))
+
+
+def _lines(text: io.TextIOWrapper) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE + 1), ""), 1):
+        if len(line) > _LONGEST_LINE:
+            raise Invalid(f"line {number} is longer than {_LONGEST_LINE:,} characters")
+        yield line
+
+
+@lru_cache(maxsize=1024)
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]|\(.*\)", "", name).lower()
+
+
+def _json_rows(lines: Iterator[str]) -> Iterator[tuple[int, dict[str, Any] | None]]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                members = _decode_object(line.removeprefix("\ufeff"))
+            except (ValueError, RecursionError):
+                yield number, None
+            else:
+                yield number, {_plain(name): value for name, value in members.items()}
+
+
+def _csv_rows(
+    head: list[str], rest: Iterator[str], routes: Mapping[str, Route]
+) -> Iterator[tuple[int, dict[str, Any] | None]]:
+    above, delimiter, names = _header(head, routes)
+    # Unless strict, a quotation mark that is not closed would swallow the rows below it.
+    lines = chain(head[above:], rest)
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = above + 1
+    try:
+        for cells in rows:
+            if "".join(cells).strip():
+                yield line, dict(zip(names, cells, strict=False))
+            line = rows.line_num + above + 1
+    except csv.Error as error:
+        raise Invalid(f"line {line}: check its quotation marks ({error})") from None
+
+
+def _header(head: list[str], routes: Mapping[str, Route]) -> tuple[int, str, list[str]]:
+    """The first line that names an order and a kind: its number, its delimiter and its names."""
+    keys = {*_ORDER, *(_plain(route.key) for route in routes.values())}
+    for number, line in enumerate(head, 1):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            names = [_plain(cell) for cell in cells]
+            if not keys.isdisjoint(names) and any(name in _KIND for name in names):
+                if twice := [n for n in names if names.count(n) > 1 and n in {*keys, *_KIND}]:
+                    raise Invalid(f"line {number} has two columns named {twice[0]}")
+                return number, delimiter, names
+    if "\0" in "".join(head):
+        raise Invalid("not UTF-8 text; save it as CSV in UTF-8")
+    raise Invalid("no header was found; begin with a line such as order,kind,time")
+
+
+def _told(row: dict[str, Any], routes: Mapping[str, Route], day_first: bool | None) -> Told:
+    kind = identifier(_first(row, *_KIND), "kind")
+    route = routes.get(kind) or routes.get(_plain(kind))
+    if route is None:
+        kinds = ", ".join(sorted({route.kind for route in routes.values()}))
+        raise Unreadable(f"no route has the kind “{kind[:50]}”; use one of {kinds}")
+    order = _id(_first(row, _plain(route.key), *_ORDER), "order")
+    per = _first(row, "per", _plain(route.per)) if route.per else None
+    time = _first(row, *_TIME)
+    fact = Fact(order, route.kind, "" if per is None else _id(per, "per"))
+    return Told(fact, None if time is None else _time(time, day_first))
+
+
+def _first(row: dict[str, Any], *names: str) -> Any:
+    for name in names:
+        value = row.get(name)
+        if value is not None and (
+            type(value) is not str or value.strip() not in ("", "NULL", "\\N")
+        ):
+            return value
+    return None
+
+
+def _id(value: Any, name: str) -> str:
+    if type(value) is str:
+        value = value.strip()
+        if value.startswith('="'):  # How exports keep a spreadsheet from reading a number.
+            value = value[2:].removesuffix('"')
+        if _REFORMATTED.fullmatch(value):
+            raise Unreadable(
+                f"{name} “{value}” was reformatted as a number, probably by a spreadsheet, and "
+                "would match no event; export that column as text"
+            )
+    return identifier(value, name)
+
+
+def _time(value: Any, day_first: bool | None) -> datetime:
+    if type(value) is not str:
+        return moment(value, "time")
+    if _SPREADSHEET_DAY.fullmatch(text := value.strip()):
+        return _SPREADSHEET_EPOCH + timedelta(float(text.replace(",", ".")))
+    if numbers := _DAY_AND_MONTH.match(text):
+        first, second = int(numbers[1]), int(numbers[3])
+        if day_first is None and numbers[2] != "." and first != second and max(first, second) < 13:
+            raise Unreadable(f"time “{text[:50]}” is ambiguous; pass --day-first or --month-first")
+    else:
+        with suppress(Unreadable):
+            return moment(text, "time")
+    try:
+        with warnings.catch_warnings(action="error", category=dates.UnknownTimezoneWarning):
+            swapped = bool(numbers) and day_first is not False
+            # A part that is missing would come from the default, and its year is out of range.
+            time = dates.parse(text[:100], default=datetime.min, dayfirst=swapped)  # noqa: DTZ901
+    except (ValueError, ArithmeticError, Warning):
+        raise Unreadable(f"time “{text[:50]}” cannot be read; write 2027-01-15T09:00Z") from None
+    return moment(time.isoformat(), "time")
