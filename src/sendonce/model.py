@@ -164,6 +164,8 @@ class Message(Struct, frozen=True):
     content: Content
     order_id: str
     event_type: str
+    refused_attempt: int | None = None
+    """An earlier call that the provider accepted and then declined. This is no repeat of that."""
 
 
 class Accepted(Struct, frozen=True):

@@ -170,7 +170,8 @@ class Lane:
     async def _call(self, call: Call, began: float) -> Outcome:
         claim = call.claim
         content = self._ledger.vault.open_content(claim.content)
-        message = Message(claim.message_id, call.address, content, claim.order_id, claim.event_type)
+        about = (claim.order_id, claim.event_type)
+        message = Message(claim.message_id, call.address, content, *about, claim.refused_attempt)
         start = time.monotonic()
         if claim.attempt == 1:
             metrics.event_to_provider.observe(claim.seconds_since_event + start - began)

@@ -133,11 +133,14 @@ async def _weigh(connection: db.Connection, ids: set[int]) -> None:
                    WHEN e.taken_at IS NOT NULL AND e.refusal IS NULL THEN 'SENT'
                    ELSE n.status END AS status
                FROM notifications n, LATERAL (
-                   SELECT min(at) FILTER (WHERE kind <> 'refused') AS taken_at,
+                   SELECT coalesce(max(at), '-infinity') AS refused_at
+                   FROM receipts WHERE notification = n.id AND kind = 'refused'
+               ) last, LATERAL (
+                   SELECT min(at) FILTER (WHERE at > refused_at) AS taken_at,
                        min(at) FILTER (WHERE kind IN ('delivered', 'complained')) AS delivered_at,
                        max(reason) FILTER (WHERE kind = 'bounced') AS bounce,
                        -- A refusal is a failure, and speaks only for its own attempt.
-                       max(reason) FILTER (WHERE kind = 'refused' AND (
+                       max(reason) FILTER (WHERE kind = 'refused' AND provider = n.provider AND (
                            n.attempt <= 1 OR at > n.attempted_at - interval '1s')) AS refusal
                    FROM receipts WHERE notification = n.id) e
                WHERE n.id = ANY($1)

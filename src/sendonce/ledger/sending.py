@@ -36,6 +36,7 @@ class Claim(Struct, gc=False):
     content: bytes
     traceparent: str | None
     seconds_since_event: float
+    refused_attempt: int | None
     suppressed: str | None
 
 
@@ -75,6 +76,7 @@ async def claim(
         """WITH due AS MATERIALIZED (
                SELECT n.* FROM unnest($3::text[]) AS queue, LATERAL (
                    SELECT id, attempt, failures, pinned_to, doubt_since, due_at, event_type,
+                       refused_attempt,
                        reviewed_at IS NULL OR reviewed_at < greatest(now() - $7::interval, $8)
                        -- An email that may have been sent keeps its address.
                        OR (contact_at < now() - $7 AND ($1 = 'PUSH'::channel OR queue = '')) IS TRUE
@@ -103,7 +105,7 @@ async def claim(
            SELECT id, held, attempt + (NOT held)::int, failures, pinned_to, doubt_since, due_at,
                event_type, encode(uuid_send(message_id), 'hex'), order_id, user_id, contact,
                CASE WHEN held THEN '' ELSE content END, traceparent,
-               date_part('epoch', now() - received_at),
+               date_part('epoch', now() - received_at), refused_attempt,
                (SELECT format('Suppressed since %s: %s',
                               (created_at AT TIME ZONE 'UTC')::date, reason)
                 FROM suppressions WHERE contact_hash = taken.contact_hash)

@@ -66,8 +66,10 @@ class Resend:
         )
 
     async def send(self, message: Message) -> Outcome:
+        # Under the key of a declined email, Resend would give its first answer and send nothing.
+        key = f"{message.id}-{message.refused_attempt}" if message.refused_attempt else message.id
         reply = await self._client.call(
-            self._emails_url, self._seconds, self._body(message), {"Idempotency-Key": message.id}
+            self._emails_url, self._seconds, self._body(message), {"Idempotency-Key": key}
         )
         if isinstance(reply, http.Reply):
             if reply.status == 409:
@@ -162,6 +164,8 @@ def _receipt(event_id: str, event: object, signed_at: int) -> Receipt | None:
         at = datetime.fromisoformat(text_at(event, "created_at")).astimezone(UTC)
     except (ValueError, OverflowError):
         at = datetime.fromtimestamp(signed_at, UTC)
+    if kind is ReceiptKind.REFUSED:
+        at = datetime.now(UTC)  # It speaks for every repeat so far, since they shared its key.
     return Receipt(
         id=event_id,
         kind=kind,
