@@ -3,8 +3,8 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Awaitable, Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
+from contextlib import ExitStack, asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Literal, get_args
 
@@ -129,8 +129,7 @@ async def _stored(settings: Settings) -> list[Finding]:
 async def _database(settings: Settings) -> tuple[str, Templates]:
     """Its state, and the templates that would be in force after a start."""
     shipped = await asyncio.to_thread(folder.read, folder.SHIPPED)
-    with ExitStack() as stack:
-        provided = await asyncio.to_thread(stack.enter_context, embedded.provide(settings))
+    async with _provided(settings) as provided:
         assert provided.database_url
         url = provided.database_url.get_secret_value()
         try:
@@ -144,6 +143,16 @@ async def _database(settings: Settings) -> tuple[str, Templates]:
             raise Misconfigured(
                 f"database_url: PostgreSQL cannot be used ({cause}); check its host and port"
             ) from None
+
+
+@asynccontextmanager
+async def _provided(settings: Settings) -> AsyncIterator[Settings]:
+    """The embedded database starts and stops in a thread, or the other checks would time out."""
+    stack = ExitStack()
+    try:
+        yield await asyncio.to_thread(stack.enter_context, embedded.provide(settings))
+    finally:
+        await asyncio.to_thread(stack.close)
 
 
 async def _with_shipped(pool: db.Pool, shipped: Templates) -> Templates:

@@ -62,7 +62,7 @@ def _read_file(name: str, path: Any) -> str:
 
 
 def _read_option_files(options: dict[str, Any]) -> dict[str, Any]:
-    read = {}
+    read: dict[str, Any] = {}
     for given, value in options.items():
         name = given.removesuffix("_file")
         if name in read:

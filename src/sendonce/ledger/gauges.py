@@ -71,7 +71,9 @@ async def read(ledger: Ledger) -> Reading:
         """SELECT wanted, (
                SELECT count(*) FROM (
                    SELECT received_at FROM processed_events
-                   WHERE outcome = wanted AND outcome <> 'accepted' ORDER BY id DESC LIMIT $3) e
+                   -- With `=`, the planner may walk the whole log backwards by its id.
+                   WHERE outcome BETWEEN wanted AND wanted AND outcome <> 'accepted'
+                   ORDER BY outcome DESC, id DESC LIMIT $3) e
                WHERE received_at > now() - $2::interval)
            FROM unnest($1::text[]) AS wanted""",
         _UNSENT,

@@ -1,4 +1,4 @@
-"""Would a start be refused? Asking changes nothing: it migrates nothing, and binds no key or kind."""
+"""Would a start be refused? Asking migrates nothing, and binds no key or kind."""
 
 from importlib.resources import files
 

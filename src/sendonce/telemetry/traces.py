@@ -1,4 +1,4 @@
-"""Spans that continue an event's `traceparent`. Unless configured, nothing is even imported."""
+"""Spans that continue an event's `traceparent`. Unless configured, the SDK is never imported."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
