@@ -150,11 +150,10 @@ class World:
         """Stop all that `start` and `ledger` began."""
         await self._running.aclose()
 
-    async def spawn(self, *arguments, **settings):
+    async def spawn(self, *arguments, program=("-m", "sendonce"), **settings):
         log = self.folder / f"serve-{len(self._processes)}-{time.monotonic_ns()}.log"
-        self._processes.append(
-            process := await Process.start(self.given(**settings), log, *arguments)
-        )
+        process = await Process.start(self.given(**settings), log, *arguments, program=program)
+        self._processes.append(process)
         self.url = (await process.ready()).url
         return process
 
