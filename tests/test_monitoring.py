@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from sendonce import loops, settle
 from sendonce.demo.standins import Fault
+from sendonce.ledger import gauges
 from sendonce.model import Stage
 from sendonce.web import probes
 from tests.programs import require
@@ -174,6 +175,37 @@ async def test_gauges_follow_a_backlog_from_event_to_email(world):
     shown = await scrape(world)
     assert shown("recent_messages") == shown("recent_events") == 0
     assert shown("failed_messages", channel="EMAIL") == 1
+
+
+@pytest.mark.parametrize("statistics", ["SELECT", "ANALYZE"])
+async def test_a_scrape_reads_neither_the_queue_nor_the_log(world, monkeypatch, statistics):
+    monkeypatch.setattr(gauges, "_MOST_WAITING", 100)
+    monkeypatch.setattr(gauges, "_MOST_RECENT", 100)
+    ledger = await world.ledger()
+    for filling in (
+        "notifications (id, channel, event_type) SELECT n, 'EMAIL', 'OrderPaid'",
+        "plan_queue (event, since) SELECT n, now()",
+        """processed_events (outcome, source, position)
+           SELECT CASE WHEN n < 5000 THEN 'stale' ELSE 'duplicate' END, '', ''""",
+    ):
+        await world.sql(f"INSERT INTO {filling} FROM generate_series(1, 20000) n")
+    await world.sql(statistics)
+
+    reading = await gauges.read(ledger)
+    await world.stop()  # A connection reports what it has read when it closes.
+
+    async def rows_read():
+        rows = await world.sql(
+            """SELECT relname, seq_tup_read + (
+                   SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = t.relid)
+               FROM pg_stat_user_tables t
+               WHERE relname IN ('notifications', 'plan_queue', 'processed_events')"""
+        )
+        return all(count for _, count in rows) and dict(rows)
+
+    assert reading.messages["EMAIL", "QUEUED"] == 20000
+    assert reading.events_waiting == reading.recent_events["stale"] == 100
+    assert max((read := await until(rows_read)).values()) < 500, read
 
 
 async def test_a_doubt_is_stuck_once_it_is_overdue(world):
