@@ -1,7 +1,6 @@
 """Real processes that are stopped, killed, started together and left without a database."""
 
 import asyncio
-import itertools
 import signal
 import tempfile
 from contextlib import ExitStack
@@ -35,12 +34,13 @@ async def test_a_rolling_restart_under_load_leaves_no_doubt_and_no_duplicate(wor
     restarted = asyncio.Event()
 
     async def publish():
-        for count in itertools.count(0, 5):
-            if restarted.is_set():
-                return count
+        count = 0
+        while not restarted.is_set():
             paid = [event("OrderPaid", f"order-{n}", f"u-{n}") for n in range(count, count + 5)]
             await asyncio.to_thread(kafka.publish, paid)
             await asyncio.sleep(0.05)
+            count += len(paid)
+        return count
 
     publishing = asyncio.create_task(publish())
     for process in old:

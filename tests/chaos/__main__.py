@@ -41,7 +41,9 @@ def main():
         + ", SABOTAGED"
         * options.sabotage
     )
-    print(textwrap.fill(_listed(Counter(sorted(drawn))), 100), flush=True)
+    kinds = [f"{count} x {name}" for name, count in Counter(drawn).most_common()]
+    # No-break spaces keep each kind on one line.
+    print(textwrap.fill(", ".join(kind.replace(" ", "\xa0") for kind in kinds), 100), flush=True)
     folder, began = Path(tempfile.mkdtemp(prefix="chaos-")), time.monotonic()
     report = uvloop.run(
         run(
@@ -55,7 +57,8 @@ def main():
         )
     )
 
-    print(f"\nTaken: {_listed(report.taken)}. Calls that met a fault: {report.spoiled_calls:,}.")
+    taken = ", ".join(f"{name} {count:,}" for name, count in report.taken.items())
+    print(f"\nTaken by {taken}. Calls that met a fault: {report.spoiled_calls:,}.")
     for name, count in report.wrong.items():
         print(f"{count:>9,}  {name}")
     if "smtp" in providers:
@@ -69,10 +72,6 @@ def main():
         sys.exit(f"FAILED in {took}. The logs and the database are in {folder}")
     shutil.rmtree(folder)
     print(f"PASSED in {took}.")
-
-
-def _listed(counts):
-    return ", ".join(f"{name}: {count:,}" for name, count in counts.items())
 
 
 main()

@@ -13,6 +13,7 @@ from confluent_kafka import Consumer
 from sendonce.demo.standins import Fault
 from tests.chaos import facts
 from tests.chaos.rig import LEASE, SEND_TIMEOUT, SETTLE_AFTER
+from tests.world import until
 
 _LONGEST_FREEZE = LEASE + 1.5
 _LONGEST_LOG_LAG = 3
@@ -48,12 +49,17 @@ def _changed(thing, **values):
 
 
 async def _replace_process(number, rig, dice):
-    await rig.take_process(dice).end(number)
+    process = await rig.take_process(dice)
+    await process.end(number)
     await rig.start_process()
 
 
+async def _kill_all(rig, dice):
+    await asyncio.gather(*[_replace_process(signal.SIGKILL, rig, dice) for _ in rig.ready])
+
+
 async def _freeze(rig, dice):
-    process = rig.take_process(dice)
+    process = await rig.take_process(dice)
     process.send(signal.SIGSTOP)
     await asyncio.sleep(dice.uniform(LEASE + 0.5, _LONGEST_FREEZE))
     process.send(signal.SIGCONT)
@@ -64,8 +70,7 @@ async def _freeze(rig, dice):
 async def _crash_database(rig, _dice):
     [[crashed]] = await rig.sql("SELECT pg_postmaster_start_time()")
     rig.cluster.crash()
-    while not await rig.sql("SELECT WHERE pg_postmaster_start_time() > $1", crashed):  # noqa: ASYNC110
-        await asyncio.sleep(0.1)
+    await until(lambda: rig.sql("SELECT WHERE pg_postmaster_start_time() > $1", crashed))
 
 
 async def _cut_connections(rig, dice):
@@ -179,7 +184,8 @@ def _calls(*choices, outage=False):
 
 
 KINDS = {
-    "kill -9": Kind(partial(_replace_process, signal.SIGKILL), weight=3),
+    "kill -9": Kind(partial(_replace_process, signal.SIGKILL), weight=2),
+    "kill -9 all": Kind(_kill_all),
     "SIGTERM": Kind(partial(_replace_process, signal.SIGTERM)),
     "SIGSTOP": Kind(_freeze, hides_log=True),
     "database crash": Kind(_crash_database),

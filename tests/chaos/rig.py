@@ -16,7 +16,7 @@ from sendonce.demo.kafka import MockKafka
 from sendonce.demo.standins import Outside
 from sendonce.embedded import Cluster
 from tests.kafka import FreshTopic
-from tests.world import Process, World, forget_settings
+from tests.world import Process, World, forget_settings, until
 
 PROCESSES = 3
 
@@ -76,7 +76,8 @@ class Rig:
         self._started.append(process)
         self.ready.append(await process.ready())
 
-    def take_process(self, dice):
+    async def take_process(self, dice):
+        await until(lambda: self.ready, timeout=120)
         return self.ready.pop(dice.randrange(len(self.ready)))
 
     async def end_processes(self, number):

@@ -8,7 +8,8 @@ async def requeue(ledger, _repeating):
     await ledger.pool.execute(
         """UPDATE notifications SET status = 'QUEUED' WHERE id = ANY(array(
                SELECT id FROM notifications WHERE status = 'SENDING' AND due_at <= now()
-               FOR NO KEY UPDATE SKIP LOCKED))"""
+               FOR NO KEY UPDATE SKIP LOCKED));
+           NOTIFY sendonce, 'dispatch'"""
     )
 
 
