@@ -137,7 +137,7 @@ CREATE TABLE notifications (
     id bigint PRIMARY KEY, -- messages.id
     status status NOT NULL DEFAULT 'QUEUED',
     channel channel NOT NULL,
-    created_at timestamptz NOT NULL DEFAULT clock_timestamp(), -- few ties for the log to sort
+    created_at timestamptz NOT NULL DEFAULT now(),
     -- QUEUED: next try. SENDING: end of the lease. IN_DOUBT: next check; null if only a person can.
     due_at timestamptz DEFAULT now(),
     queued_at timestamptz NOT NULL DEFAULT now(), -- delivery.expire_after counts from here
@@ -162,9 +162,10 @@ CREATE TABLE notifications (
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 200000);
 CREATE INDEX notifications_due ON notifications (status, channel, pinned_to, due_at)
     WHERE status IN ('QUEUED', 'SENDING', 'IN_DOUBT');
--- With id as a key column, a planner that thinks the table empty reads all of this to find one id.
-CREATE INDEX notifications_log ON notifications (status, channel, event_type, created_at)
-    INCLUDE (id);
+-- The condition always holds, and keeps the index to the queries that name an event type:
+-- a planner that thinks the table empty would otherwise read all of it to find one id.
+CREATE INDEX notifications_log ON notifications (status, channel, event_type, created_at, id)
+    WHERE event_type IS NOT NULL;
 CREATE INDEX notifications_by_alias ON notifications (alias) WHERE alias IS NOT NULL;
 
 -- Batches that overlap deadlock unless they lock in one order. An UPDATE of several rows says
