@@ -33,6 +33,7 @@ _REVIEW_SECONDS = 1
 _RETRY_SECONDS = 0.5
 _LEAVE_SECONDS = 3
 _CHECK_SECONDS = 5
+_JOIN_SECONDS = 60
 _LATEST_MS = LATEST.timestamp() * 1000
 
 _DEFAULTS = {
@@ -203,17 +204,21 @@ class _Reader:
     def rewind(self) -> None:
         try:
             topic = self._client.list_topics(self._topic, _CHECK_SECONDS).topics[self._topic]
-            starts = [TopicPartition(self._topic, number) for number in topic.partitions]
+            # Holding every partition proves that no other member can commit over us.
+            self.subscribe()
+            deadline = time.monotonic() + _JOIN_SECONDS
+            while len(starts := self._client.assignment()) < len(topic.partitions):
+                if time.monotonic() > deadline:
+                    raise Misconfigured("kafka.group_id: stop the group's other consumers first")
+                self._client.poll(_POLL_SECONDS)
             for start in starts:
                 start.offset, _ = self._client.get_watermark_offsets(start, _CHECK_SECONDS)
             for committed in self._client.commit(offsets=starts, asynchronous=False):
                 if committed.error:
                     raise KafkaException(committed.error)
         except KafkaException as error:
-            raise Misconfigured(
-                "kafka.group_id: its offsets cannot be moved; stop its consumers, and let their "
-                f"sessions run out ({error.args[0].str()})"
-            ) from None
+            cause = error.args[0].str()
+            raise Misconfigured(f"kafka.group_id: its offsets cannot be moved: {cause}") from None
 
     def _probe(self, timeout: float) -> KafkaError | None:
         try:

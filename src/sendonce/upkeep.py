@@ -10,13 +10,14 @@ from sendonce.loops import Loops
 
 _REST = 10  # While there is sending to do, chores rest this many times as long as they work.
 _LONGEST_REST_SECONDS = 5
+_KEYS_SECONDS = 10
 
 
 async def run(ledger: Ledger, loops: Loops) -> None:
     await asyncio.gather(
         loops.repeat("upkeep/counts", partial(counts.fold, ledger), every=2),
         loops.repeat("upkeep/retention", Purge(ledger).step, every=60),
-        loops.repeat("upkeep/keys", partial(_reseal, ledger), every=10),
+        loops.repeat("upkeep/keys", partial(_reseal, ledger), every=_KEYS_SECONDS),
     )
 
 

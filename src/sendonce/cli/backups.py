@@ -126,10 +126,9 @@ async def _declare(taken_at: datetime | None, ledger: "Ledger") -> tuple[datetim
     email = [adapter for adapter in adapters if adapter.channel is Channel.EMAIL]
     email.sort(key=lambda adapter: (not adapter.log, bool(adapter.repeat_window)))
 
-    kafka = ledger.settings.kafka
-    if kafka.bootstrap_servers:
-        await consumer.rewind(kafka)
     since, doubts = await restores.declare(ledger, taken_at, [a.name for a in email], actor())
+    if (kafka := ledger.settings.kafka).bootstrap_servers:
+        await consumer.rewind(kafka)
     return since, doubts, bool(kafka.bootstrap_servers)
 
 

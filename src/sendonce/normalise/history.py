@@ -27,7 +27,8 @@ _ORDER = ("orderid", "order", "aggregateid", "key")
 _KIND = ("kind", "eventtype", "type", "event")
 _TIME = ("time", "sentat", "firstseen", "timestamp", "occurredat", "createdat", "datetime", "date")
 
-# 9.91E+11, 9912.0, 9,912: what spreadsheets make of a number. Hex ids have no sign or point.
+_WHOLE_FLOAT = re.compile(r"(\d{1,15})[.,]00?")  # A float loses no digit of one so short.
+# 9.91E+11, 9,912: what spreadsheets make of a number. Hex ids have no sign or point.
 _REFORMATTED = re.compile(r"\d([.,]\d+)?E\+\d+|\d+[.,]0+|\d{1,3}([,\s]\d{3})+", re.IGNORECASE)
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([./-])(\d\d?)\2\d\d")
 _SPREADSHEET_DAY = re.compile(r"\d{5}([.,]\d+)?")
@@ -53,6 +54,8 @@ def read(
     # A byte that is not UTF-8 spoils only the field that it is in.
     lines = _lines(io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline=""))
     head = list(islice(lines, _LINES_ABOVE_HEADER))
+    if "\0" in "".join(head):
+        raise Invalid("not UTF-8 text; save it as CSV in UTF-8")
     if "".join(head).lstrip().startswith(("{", "[{", "[\n", "[\r")):
         rows = _json_rows(chain(head, lines))
     else:
@@ -80,7 +83,7 @@ def _lines(text: io.TextIOWrapper) -> Iterator[str]:
 
 @lru_cache(maxsize=1024)
 def _plain(name: str) -> str:
-    return re.sub(r"[\W_]|\(.*\)", "", name).lower()
+    return re.sub(r"\(.*\)|[\W_]", "", name).lower()
 
 
 def _json_rows(lines: Iterator[str]) -> Iterator[tuple[int, dict[str, Any] | None]]:
@@ -122,8 +125,6 @@ def _header(head: list[str], routes: Mapping[str, Route]) -> tuple[int, str, lis
                 if twice := [n for n in names if names.count(n) > 1 and n in {*keys, *_KIND}]:
                     raise Invalid(f"line {number} has two columns named {twice[0]}")
                 return number, delimiter, names
-    if "\0" in "".join(head):
-        raise Invalid("not UTF-8 text; save it as CSV in UTF-8")
     raise Invalid("no header was found; begin with a line such as order,kind,time")
 
 
@@ -155,6 +156,8 @@ def _id(value: Any, name: str) -> str:
         value = value.strip()
         if value.startswith('="'):  # How exports keep a spreadsheet from reading a number.
             value = value[2:].removesuffix('"')
+        if whole := _WHOLE_FLOAT.fullmatch(value):
+            return whole[1]
         if _REFORMATTED.fullmatch(value):
             raise Unreadable(
                 f"{name} “{value}” was reformatted as a number, probably by a spreadsheet, and "
