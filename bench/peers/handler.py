@@ -32,10 +32,10 @@ READY = "the worker is ready"
 _SCHEMA = """
 CREATE TABLE peer_facts (key text COLLATE "C" PRIMARY KEY, job text NOT NULL);
 CREATE TABLE peer_messages (
-    id uuid PRIMARY KEY, order_id text COLLATE "C" NOT NULL, channel text NOT NULL,
+    id uuid PRIMARY KEY, fact text COLLATE "C" NOT NULL, channel text NOT NULL,
     external_id text NOT NULL, contact bytea NOT NULL, content bytea NOT NULL,
     sent_at timestamptz NOT NULL DEFAULT now());
-CREATE INDEX ON peer_messages (order_id);
+CREATE INDEX ON peer_messages (fact);
 """
 
 Write = Callable[[list[Any]], Awaitable[Sequence[Any]]]
@@ -114,16 +114,19 @@ class Handler:
         outcome = await self._providers[leg.channel].send(message)
         assert isinstance(outcome, Accepted), outcome
         sealed = (self._vault.seal_contact(address), self._vault.seal_content(rendered.content))
-        return (id, order, leg.channel, outcome.provider_id, *sealed)
+        return (id, key, leg.channel, outcome.provider_id, *sealed)
 
     async def _claim_all(self, claims: list[tuple[str, str]]) -> list[bool]:
-        """A fact belongs to the first job that names it, which the queue may run again."""
+        """A fact is the first job's to tell, however often that runs, until it is recorded."""
         rows = await self.pool.fetch(
             """INSERT INTO peer_facts SELECT * FROM unnest($1::text[], $2::text[])
-               ON CONFLICT (key) DO UPDATE SET job = peer_facts.job RETURNING key, job""",
+               ON CONFLICT (key) DO UPDATE SET job = CASE
+                   WHEN EXISTS (SELECT FROM peer_messages WHERE fact = excluded.key) THEN 'done'
+                   ELSE peer_facts.job END
+               RETURNING key, job""",
             *db.columns(sorted(dict(claims).items())),
         )
-        owners = {key: job for key, job in rows}  # noqa: C416
+        owners = {row["key"]: row["job"] for row in rows}
         return [owners[key] == job for key, job in claims]
 
     async def _record_all(self, sent: list[Sequence[Any]]) -> Sequence[Any]:
