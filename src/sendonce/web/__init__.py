@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from sendonce.web import probes, problems, webhooks
+from sendonce.web import console, probes, problems, webhooks
 from sendonce.web.api import publishing
 from sendonce.web.context import Context
 
@@ -20,5 +20,6 @@ def create_app(context: Context, *, everything: bool = True) -> FastAPI:
     probes.install(app, context)
     if everything:
         webhooks.install(app, context.ledger)
+        console.install(app)
         app.include_router(publishing.router)
     return app

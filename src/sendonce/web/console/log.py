@@ -1,0 +1,93 @@
+"""Finding a complaint: the search box, the log, and one order's timeline."""
+
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import Literal
+
+from fastapi import APIRouter, Response
+
+from sendonce.ledger import suppressions
+from sendonce.ledger.support import actions, asking, events, log, timelines
+from sendonce.ledger.support.asking import Paging
+from sendonce.ledger.support.notifications import ALLOWED_FROM, Action
+from sendonce.model import NotFound
+from sendonce.web.console import bulk, words
+from sendonce.web.console.rendering import url
+from sendonce.web.console.visits import Operator, Visit
+
+router = APIRouter(prefix="/admin/log")
+
+_ONE = Paging(size=1)
+
+
+@router.post("/search")
+async def search(visit: Operator) -> Response:
+    """A POST, so that an address is never in a URL as it was typed."""
+    ledger = visit.ledger
+    if not (typed := visit.given.get("q", "").strip()):
+        return visit.go(router.prefix)
+    typed = asking.text(typed, "search")
+    is_user = (await events.search(ledger, events.Filter(user_id=typed), _ONE)).total
+    with suppress(NotFound):
+        await timelines.of_order(ledger, typed)
+        return visit.go(url(f"{router.prefix}/order", id=typed, also="user" if is_user else None))
+    if is_user and "@" not in typed:
+        return visit.go(url(router.prefix, userId=typed))
+    where = log.Filter(contact=typed)
+    if "@" in typed or (await log.search(ledger, where, _ONE)).total:
+        return visit.go(url(router.prefix, contact=visit.seal_contact(where.contact or typed)))
+    hint = (await log.search(ledger, log.Filter(order_id=typed), _ONE)).hint
+    return visit.page("no_match.html", 404, searched=typed, hint=hint)
+
+
+@router.get("")
+async def listing(visit: Operator) -> Response:
+    ledger, where = visit.ledger, _filter(visit)
+    found = await log.search(ledger, where, visit.read(Paging))
+    # A message that was never made is in no log, and is often what the complaint is about.
+    unfinished, suppressed = [], []
+    if where.user_id:
+        theirs = await events.search(ledger, events.Filter(user_id=where.user_id))
+        unfinished = [each for each in theirs.items if each.retryable or each.waiting]
+    if where.contact and "@" in where.contact:
+        suppressed = (await suppressions.search(ledger, where.contact)).items
+    return visit.page(
+        "log.html",
+        found=found,
+        where=visit.pick(log.Filter),
+        searched=where.contact or where.user_id or where.order_id,
+        unfinished=unfinished,
+        suppressed=suppressed,
+        event_types=list(ledger.settings.routes),
+        abandonable=ALLOWED_FROM[Action.ABANDON],
+    )
+
+
+@router.get("/order")
+async def order(visit: Operator, id: str) -> Response:
+    timeline = await timelines.of_order(visit.ledger, id)
+    return visit.page(
+        "order.html",
+        order=timeline,
+        searched=timeline.order_id,
+        events={each.id: each for each in timeline.events},
+        users=list(dict.fromkeys(each.user_id for each in timeline.events if each.user_id)),
+    )
+
+
+@router.post("/all/{action}")
+async def act_on_all(visit: Operator, action: Literal["retry", "abandon"]) -> Response:
+    back = url(router.prefix, visit.pick(log.Filter))
+    # Messages that are made while the operator reads the count are not part of it.
+    visit.given.setdefault("to", datetime.now(visit.zone).isoformat())
+    change, deed = {
+        "retry": (actions.retry_all, words.RETRY),
+        "abandon": (actions.abandon_all, words.ABANDON),
+    }[action]
+    run = partial(change, visit.ledger, _filter(visit))
+    return await bulk.count_then_run(visit, run, deed, visit.pick(log.Filter), back)
+
+
+def _filter(visit: Visit) -> log.Filter:
+    return visit.read(log.Filter, contact=visit.contact())
