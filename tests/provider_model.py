@@ -63,12 +63,12 @@ class Log:
             # The promise covers a denied email only if the log shows it before the repeat.
             if receipt.at <= now - LOG_LAG or receipt.message_id in denied
         ]
-        meanwhile, self.meanwhile = self.meanwhile, None
+        state, meanwhile, self.meanwhile = self.state, self.meanwhile, None
         if meanwhile:
             await meanwhile()
-        if self.state == "fails":
+        if state == "fails":
             return LogUnavailable("500")
-        return LogPage(shown if self.state == "works" else [])
+        return LogPage(shown if state == "works" else [])
 
 
 class Providers:
@@ -114,5 +114,7 @@ class Providers:
 
     def report(self, name, message_id, kind):
         number = len(self.receipts)
-        at = self.now + timedelta(milliseconds=number)
-        self.receipts.append((name, Receipt(str(number), kind, at, message_id, reason=kind)))
+        at = self.now + timedelta(microseconds=number)
+        receipt = Receipt(str(number), kind, at, message_id, reason=kind)
+        self.receipts.append((name, receipt))
+        return receipt

@@ -7,6 +7,7 @@ model, and `now()` is a clock that the machine moves.
 import asyncio
 import functools
 import json
+import random
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
@@ -15,12 +16,12 @@ from uuid import UUID
 
 import asyncpg
 import hypothesis
+import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
     invariant,
-    precondition,
     rule,
     run_state_machine_as_test,
 )
@@ -41,7 +42,7 @@ LEASE = timedelta(minutes=2)
 SETTLE_AFTER = timedelta(minutes=30)
 RETRY_DELAY = timedelta(seconds=5)
 TICK = timedelta(seconds=2)
-WAITS = [timedelta(minutes=n) for n in (3, 33, 1, 15, 33, 25 * 60, 73 * 60)]
+WAITS = [timedelta(minutes=n) for n in (1, 3, 3, 3, 15, 33, 33, 33, 25 * 60, 73 * 60)]
 RANKS = {"SENT": 1, "DELIVERED": 2, "BOUNCED": 3}
 EVIDENCE = {ReceiptKind.DELIVERED: 2, ReceiptKind.BOUNCED: 3}
 
@@ -51,9 +52,8 @@ CLOCK = """CREATE TABLE clock AS SELECT now() AS at;
 TABLES = """sends processed_events messages notifications delivery_attempts receipts witnesses
             count_changes folded_counts"""
 
-picks = st.integers(0, 11)
-fates = st.sampled_from(FATES)
-log_states = st.sampled_from(["works", "works", "fails", "blind"])
+STEPS = ("dispatch", "wait") * 2 + ("catch_up", "webhooks", "operator")
+LOG_STATES = ("works", "works", "works", "fails", "blind")
 
 
 @dataclass
@@ -63,12 +63,7 @@ class Flight:
     provider: object
     claim: sending.Claim
     claimed_at: datetime
-    outcome: object = None
-
-
-def pick(items, number):
-    items = list(items)
-    return items[number % len(items)]
+    outcome: object = Withheld(Status.QUEUED, "")
 
 
 def blocking(method):
@@ -80,8 +75,9 @@ def blocking(method):
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, runner, ledger, planner, start):
+    def __init__(self, runner, ledger, planner, start, first):
         super().__init__()
+        self.first = first
         self.runner, self.ledger, self.planner = runner, ledger, planner
         self.outside = Providers(start)
         self.reviewer = Reviewer(ledger, list(self.outside.by_name.values()), None)
@@ -95,145 +91,144 @@ class Machine(RuleBasedStateMachine):
         """The rank that the evidence handed to the ledger warrants."""
         self.abandoned = set()
 
-    @initialize(first=st.sampled_from(["mailgun", "mailgun", "resend", "resend", "smtp"]))
+    @initialize(seed=st.integers())
     @blocking
-    async def begin(self, first):
-        self.first = first
+    async def begin(self, seed):
+        # Hypothesis orders the steps, and these dice give each message its fate within one.
+        # Drawn by Hypothesis, the fates come out too alike to reach the deep states.
+        self.dice = random.Random(seed)
         await self.ledger.pool.execute("".join(f"DELETE FROM {t};" for t in TABLES.split()))
         await self.advance(timedelta(0))
-        await self.plan("OrderPaid")
+        await self.pass_time(LOG_LAG)
+        await self.plan()
 
-    async def plan(self, type):
-        body = event(
-            type,
-            f"order-{len(self.rows):03}",
-            contact={"email": "ana@example.com", "pushTokens": ["token"]},
-        )
-        await intake.take(self.ledger, [Record(json.dumps(body).encode(), "test")])
+    # One rule, because Hypothesis switches some rules off in each run, and faults need them all.
+    @rule(name=st.sampled_from(STEPS))
+    @blocking
+    async def step(self, name):
+        await getattr(self, name)()
+
+    async def plan(self):
+        contact = {"email": "ana@example.com", "pushTokens": ["token"]}
+        events = [
+            event(type, f"order-{len(self.rows):04}-{number}", contact=contact)
+            for number, type in enumerate(["OrderPaid", *["OrderDelivered"] * 7])
+        ]
+        await intake.take(self.ledger, [Record(json.dumps(e).encode(), "test") for e in events])
         # Intake reads the real clock.
         await self.ledger.pool.execute("UPDATE plan_queue SET since = now()")
         await self.planner.step()
+
+    def half_of(self, items):
+        return self.dice.sample(items, (len(items) + 1) // 2)
 
     def having(self, *statuses):
         return [row for row in self.rows.values() if row["status"] in statuses]
 
     # Dispatch
 
-    @rule(
-        lane=st.sampled_from(["first"] * 5 + ["fcm", "smtp"]),
-        fate=fates,
-        then=st.sampled_from(["stores", "is slow", "stores", "is killed", "stalls"]),
-        log=log_states,
-    )
-    @blocking
-    async def dispatch(self, lane, fate, then, log):
-        """First see to it that something is due, or most steps would do nothing."""
+    async def dispatch(self):
         await self.advance(2 * RETRY_DELAY)
-        if not any(row["channel"] == "EMAIL" for row in self.having("QUEUED")):
-            await self.plan("OrderDelivered")
-        await self.send(self.first if lane == "first" else lane, fate, then, log)
+        if self.dice.random() < 0.4:
+            await self.plan()
+        name = self.dice.choice([self.first] * 6 + ["fcm", "fcm", "smtp"])
+        held, ready = await self.claim(name)
+        self.held += (late := held[: self.dice.choice((0, 0, 1))])
+        await self.review(held[len(late) :], self.dice.choice(LOG_STATES))
+        held, reviewed = await self.claim(name)
+        self.held += held
 
-    async def send(self, name, fate="accepted", then="stores", log="works"):
-        for flight in await self.claim(name):
-            await self.review(flight, log)
-        self.held += await self.claim(name)
-        while then != "stalls" and self.fresh():
-            flight = self.call(self.fresh()[0], fate)
-            if then == "stores":
-                await self.store(flight)
-            elif then == "is slow":
-                self.answered.append(flight)
-
-    def fresh(self):
-        return [flight for flight in self.stalled if flight.claimed_at == self.outside.now]
+        prompt = []
+        for flight in ready + reviewed:
+            then = self.dice.choice(
+                ["stores", "stores", "stores", "is slow", "is killed", "stalls"]
+            )
+            if then == "stalls":
+                self.stalled.append(flight)
+                continue
+            self.call(flight, self.dice.choice(FATES))
+            if then != "is killed":
+                (prompt if then == "stores" else self.answered).append(flight)
+        await self.store(prompt, outage=self.dice.random() < 0.2)
 
     async def claim(self, name):
-        """Returns what is held for review."""
+        """What is held for review, and what may be sent."""
         provider = self.outside.by_name[name]
         claims = await sending.claim(
             self.ledger.pool,
             provider.channel,
             name,
             [name, sending.UNPINNED],
-            most=5,
+            most=100,
             lease=LEASE,
             expire_after=self.ledger.settings.delivery.expire_after,
         )
-        flights = [Flight(provider, claim, self.outside.now) for claim in claims]
         assert not self.abandoned & {claim.id for claim in claims}
-        self.stalled += [flight for flight in flights if not flight.claim.held]
-        return [flight for flight in flights if flight.claim.held]
+        claims.sort(key=lambda claim: (claim.order_id, claim.id))  # So that a case repeats.
+        flights = [Flight(provider, claim, self.outside.now) for claim in claims]
+        return [f for f in flights if f.claim.held], [f for f in flights if not f.claim.held]
 
-    @precondition(lambda self: self.having("QUEUED"))
-    @rule()
-    @blocking
-    async def claim_and_go_no_further(self):
-        self.held += await self.claim(self.first)
-
-    @precondition(lambda self: self.held)
-    @rule(which=picks, log=log_states)
-    @blocking
-    async def review_late(self, which, log):
-        await self.review(self.held.pop(which % len(self.held)), log)
-
-    async def review(self, flight, log):
-        self.outside.log.state = "works" if flight.claim.message_id in self.outside.denied else log
-        await self.reviewer.review(flight.provider, [flight.claim])
-
-    @precondition(lambda self: self.stalled)
-    @rule(which=picks, fate=fates, past_its_check=st.booleans())
-    def thaw(self, which, fate, past_its_check):
-        flight = pick(self.stalled, which)
-        within_limits = self.outside.now - flight.claimed_at + LOG_LAG < LEASE + SETTLE_AFTER
-        self.answered.append(self.call(flight, fate if past_its_check and within_limits else None))
+    async def review(self, flights, log):
+        if flights:
+            denied = any(flight.claim.message_id in self.outside.denied for flight in flights)
+            self.outside.log.state = "works" if denied else log
+            await self.reviewer.review(flights[0].provider, [flight.claim for flight in flights])
 
     def call(self, flight, fate):
-        self.stalled.remove(flight)
-        claim, flight.outcome = flight.claim, Withheld(Status.QUEUED, "")
-        if fate:
-            self.calls[claim.id] += 1
-            key = (claim.message_id, claim.refused_attempt)
-            flight.outcome = self.outside.call(flight.provider.name, claim.message_id, key, fate)
-        return flight
+        claim = flight.claim
+        self.calls[claim.id] += 1
+        key = (claim.message_id, claim.refused_attempt)
+        flight.outcome = self.outside.call(flight.provider.name, claim.message_id, key, fate)
 
-    @precondition(lambda self: self.answered)
-    @rule(which=picks, outage=st.booleans(), confirmed=st.booleans())
-    @blocking
-    async def store_late(self, which, outage, confirmed):
-        """A write whose commit was not confirmed is made again, at any later time."""
-        flight = pick(self.answered, which)
-        if confirmed:
-            self.answered.remove(flight)
-        await self.store(flight, outage)
-
-    async def store(self, flight, outage=False):
-        call = Call(flight.claim, "ana@example.com", flight.outcome)
+    async def store(self, flights, *, outage=False):
         delays = self.ledger.settings.delivery.retry_delays
-        await sending.record(self.ledger, [judge(call, flight.provider, delays, outage=outage)])
-        if isinstance(flight.outcome, Accepted):
-            self.prove(flight.claim.message_id, 1)
+        if verdicts := [
+            judge(Call(f.claim, "ana@example.com", f.outcome), f.provider, delays, outage=outage)
+            for f in flights
+        ]:
+            await sending.record(self.ledger, verdicts)
+        for flight in flights:
+            if isinstance(flight.outcome, Accepted):
+                self.prove(flight.claim.message_id, 1)
+
+    async def catch_up(self):
+        """Slow processes get on with some of what they hold."""
+        for flight in self.half_of(self.stalled):
+            self.stalled.remove(flight)
+            self.answered.append(flight)
+            # It froze either before its last look at the deadline, or after.
+            within_limits = self.outside.now - flight.claimed_at + LOG_LAG < LEASE + SETTLE_AFTER
+            if within_limits and self.dice.random() < 0.7:
+                self.call(flight, self.dice.choice(FATES))
+        late = {flight.claim.id: flight for flight in self.half_of(self.answered)}.values()
+        await self.store(late)
+        # The others' commits were not confirmed, so they are stored again, at any later time.
+        for flight in self.half_of(list(late)):
+            self.answered.remove(flight)
+        if self.held:
+            await self.review([self.held.pop(0)], self.dice.choice(LOG_STATES))
 
     # Providers
 
-    @precondition(lambda self: self.ours())
-    @rule(which=picks, news=st.sampled_from([None, None, *EVIDENCE, ReceiptKind.DEFERRED]))
-    @blocking
-    async def webhook(self, which, news):
-        """Any receipt so far, however late or often; or one that says how an email got on."""
-        name, receipt = pick(reversed(self.ours()), which)
-        if news and receipt.message_id not in self.outside.declined:
-            self.outside.report(name, receipt.message_id, news)
-            name, receipt = self.outside.receipts[-1]
-        await self.receive(name, receipt)
+    async def webhooks(self):
+        """Receipts so far, however late or often; and news of how emails got on."""
+        for name, receipt in self.half_of(self.ours()[-8:]):
+            if receipt.message_id not in self.outside.declined and self.dice.random() < 0.5:
+                news = self.dice.choice([*EVIDENCE, ReceiptKind.DEFERRED])
+                receipt = self.outside.report(name, receipt.message_id, news)
+            await self.receive(name, [receipt])
 
     def ours(self):
         return [pair for pair in self.outside.receipts if pair[1].message_id in self.rows]
 
-    async def receive(self, name, receipt):
-        if (name, receipt.kind) == ("resend", ReceiptKind.REFUSED):
-            receipt = replace(receipt, at=self.outside.now)  # As its adapter dates it.
-        await receipts.record_webhooks(self.ledger, name, [Webhook(receipt)])
-        self.prove(receipt.message_id, EVIDENCE.get(receipt.kind, 1))
+    async def receive(self, name, batch):
+        webhooks = []
+        for receipt in batch:
+            if (name, receipt.kind) == ("resend", ReceiptKind.REFUSED):
+                receipt = replace(receipt, at=self.outside.now)  # As its adapter dates it.
+            webhooks.append(Webhook(receipt))
+            self.prove(receipt.message_id, EVIDENCE.get(receipt.kind, 1))
+        await receipts.record_webhooks(self.ledger, name, webhooks)
 
     def prove(self, message_id, rank):
         if rank > 1 or message_id not in self.outside.declined:
@@ -241,13 +236,11 @@ class Machine(RuleBasedStateMachine):
 
     # Time
 
-    @precondition(lambda self: self.having("QUEUED", "SENDING", "IN_DOUBT"))
-    @rule(time=st.sampled_from(WAITS), log=log_states, answers_come=st.booleans())
-    @blocking
-    async def wait(self, time, log, answers_come):
-        await self.pass_time(time)
-        self.outside.log.meanwhile = self.store_all if answers_come else None
-        await self.settle(log)
+    async def wait(self):
+        await self.pass_time(self.dice.choice(WAITS))
+        if self.dice.random() < 0.3:
+            self.outside.log.meanwhile = self.catch_up
+        await self.settle(self.dice.choice(LOG_STATES))
 
     async def pass_time(self, time):
         # Other customers' email goes on, and gives the log its witnesses.
@@ -269,10 +262,6 @@ class Machine(RuleBasedStateMachine):
         del self.outside.denied[message_id]
         self.excused[message_id] += 1
 
-    async def store_all(self):
-        while self.answered:
-            await self.store(self.answered.pop())
-
     async def settle(self, log):
         self.outside.log.state = log
         await doubts.end_leases(self.ledger, ["resend", "fcm"])
@@ -284,13 +273,12 @@ class Machine(RuleBasedStateMachine):
 
     # Operators
 
-    @precondition(lambda self: self.having("FAILED", "IN_DOUBT"))
-    @rule(which=picks, action=st.sampled_from(["retry", "retry", "confirm", "abandon", "again"]))
-    @blocking
-    async def operator(self, which, action):
-        row = pick(
-            self.having("FAILED") * 3 + self.having("IN_DOUBT") + self.having(*Status), which
-        )
+    async def operator(self):
+        rows = self.having("FAILED")[-3:] + self.dice.choices(self.having(*Status)[-20:], k=2)
+        for row in {row["id"]: row for row in rows}.values():
+            await self.act(row, self.dice.choice(["retry", "retry", "confirm", "abandon", "again"]))
+
+    async def act(self, row, action):
         message_id = row["message_id"].hex
         with suppress(Conflict):
             if action == "abandon":
@@ -323,7 +311,7 @@ class Machine(RuleBasedStateMachine):
         rows = await self.ledger.pool.fetch(
             """SELECT n.*, message_id,
                    (SELECT count(*) FROM delivery_attempts WHERE notification = id) AS intents
-               FROM notifications n JOIN messages USING (id) ORDER BY id"""
+               FROM notifications n JOIN messages USING (id) ORDER BY order_id, channel, copy"""
         )
         before, self.rows = self.rows, {row["message_id"].hex: row for row in rows}
         assert before.keys() <= self.rows.keys()
@@ -361,22 +349,31 @@ class Machine(RuleBasedStateMachine):
 
     async def recover(self):
         """Once all is well again, every message is sent or plainly is not, with no operator."""
-        self.stalled.clear()
-        for _ in range(4):
+        for _ in range(8):
             if not any(self.is_under_way(row) for row in self.rows.values()):
                 break
             await self.pass_time(LEASE + SETTLE_AFTER)
             await self.settle("works")
             for name in self.outside.by_name:
-                await self.send(name)
+                await self.send_all(name)
             await self.check()
         assert not any(self.is_under_way(row) for row in self.rows.values())
 
-        for name, receipt in self.ours():
-            await self.receive(name, receipt)
+        for name in ("mailgun", "resend"):
+            await self.receive(name, [receipt for by, receipt in self.ours() if by == name])
         await self.check()
         for message_id, row in self.rows.items():
             assert self.outside.copies[message_id] or row["status"] not in RANKS, "silently lost"
+            if row["status"] == "IN_DOUBT" and row["provider"] == "mailgun":
+                assert self.outside.now - row["doubt_since"] > MEMORY, "the log could settle it"
+
+    async def send_all(self, name):
+        held, flights = await self.claim(name)
+        await self.review(held, "works")
+        flights += (await self.claim(name))[1]
+        for flight in flights:
+            self.call(flight, "accepted")
+        await self.store(flights)
 
     def is_under_way(self, row):
         return row["status"] in ("QUEUED", "SENDING", "IN_DOUBT") and row["due_at"]
@@ -403,15 +400,16 @@ async def open_on_a_clock(stack, database_url):
     return ledger
 
 
-def test_any_interleaving_keeps_the_promise(database_url):
+@pytest.mark.parametrize("first", ["mailgun", "resend"])
+def test_any_interleaving_keeps_the_promise(database_url, first):
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()
         ledger = runner.run(open_on_a_clock(stack, database_url))
         planner, start = Planner(ledger, None), datetime.now(UTC)
         try:
             run_state_machine_as_test(
-                lambda: Machine(runner, ledger, planner, start),
-                settings=hypothesis.settings(max_examples=150, stateful_step_count=40),
+                lambda: Machine(runner, ledger, planner, start, first),
+                settings=hypothesis.settings(max_examples=25, stateful_step_count=40),
             )
         finally:
             runner.run(stack.aclose())

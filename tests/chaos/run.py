@@ -71,10 +71,10 @@ async def _storm(rig, count, faults, gap, dice):
             began = time.monotonic()
             # The fault falls between two halves, so it meets calls in flight and calls to come.
             share = count * step // len(faults)
-            await _publish(rig, (rig.published + share) // 2)
+            first_half = tasks.create_task(_publish(rig, (rig.published + share) // 2))
             await _traffic(rig, gap if step > 1 else 30)  # The group takes a while to form.
             playing[name] = tasks.create_task(KINDS[name].play(rig, its_dice))
-            await asyncio.sleep(0)
+            await first_half
             await _publish(rig, share)
             await asyncio.sleep(began + gap - time.monotonic())
     await _publish(rig, count)
