@@ -5,9 +5,10 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from sendonce import intake
+from sendonce import intake, rehearsal
 from sendonce.ledger import Ledger
 from sendonce.loops import GroupCommit, Loops
+from sendonce.web.auth import Authenticator
 
 
 class Context:
@@ -15,6 +16,8 @@ class Context:
         self.ledger = ledger
         self.loops = loops
         self.intake = GroupCommit(partial(intake.take, ledger))
+        self.auth = Authenticator(ledger.settings)
+        self.test_send = partial(rehearsal.send, ledger)
 
 
 async def _context(request: Request) -> Context:
