@@ -60,8 +60,8 @@ async def _lock_events(
                SELECT id, true FROM processed_events WHERE id = ANY($2) AND payload IS NOT NULL
                UNION ALL
                SELECT repeat.id, true FROM own JOIN processed_events repeat USING (order_id, kind)
-               WHERE repeat.outcome = 'duplicate' AND repeat.payload IS NOT NULL
-                   AND repeat.user_id IS NULL AND (repeat.per IN ('', own.per) OR own.per = '')
+               WHERE repeat.payload IS NOT NULL AND repeat.user_id IS NULL
+                   AND (repeat.per IN ('', own.per) OR own.per = '')
                UNION ALL
                SELECT id, false FROM processed_events WHERE other_users @> ARRAY[$1]) found
            GROUP BY id""",
@@ -69,15 +69,21 @@ async def _lock_events(
         rejected,
     )
     ids, whole = [row[0] for row in found], [row[0] for row in found if row[1]]
-    # A plan that is under way either has committed by now, or will see what we leave.
-    await connection.execute(
-        "SELECT FROM plan_queue WHERE event = ANY($1) ORDER BY event FOR UPDATE", ids
-    )
-    return await connection.fetch(
+    await _fence_plans(connection, ids)
+    events = await connection.fetch(
         """SELECT id, payload, id = ANY($2) AS whole FROM processed_events WHERE id = ANY($1)
            ORDER BY id FOR UPDATE""",
         ids,
         whole,
+    )
+    await _fence_plans(connection, ids)  # A Retry may have queued one while we waited.
+    return events
+
+
+async def _fence_plans(connection: db.Connection, events: Sequence[int]) -> None:
+    """A plan that is under way has either committed after this, or will see what we leave."""
+    await connection.execute(
+        "SELECT FROM plan_queue WHERE event = ANY($1) ORDER BY event FOR UPDATE", events
     )
 
 
@@ -88,6 +94,7 @@ async def _remove_messages(
 
     What was rendered from the person's event goes too, unless it is still owed to another person.
     """
+    ids = [event["id"] for event in events]
     rows = await connection.fetch(
         """SELECT id, role <> 'support' AND coalesce(user_id, $1) = $1 AS theirs, contact_hash,
                status = 'SENDING' AND due_at > now() AS in_flight
@@ -97,7 +104,7 @@ async def _remove_messages(
                OR status NOT IN ('QUEUED', 'SENDING', 'IN_DOUBT', 'FAILED')))
            ORDER BY id FOR UPDATE OF n""",
         user_id,
-        [event["id"] for event in events],
+        ids,
         [event["id"] for event in events if event["whole"]],
     )
     ready = [row for row in rows if not row["in_flight"]]
@@ -116,9 +123,7 @@ async def _remove_messages(
         [row["contact_hash"] for row in theirs]
         + [vault.hash_contact(vault.open_contact(contact)) for (contact,) in earlier],
     )
-    await retention.remove(
-        connection, [row["id"] for row in ready], audit_of_events=[event["id"] for event in events]
-    )
+    await retention.remove(connection, [row["id"] for row in ready], audit_of_events=ids)
     return len(ready), len(ready) < len(rows)
 
 

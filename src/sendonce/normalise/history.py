@@ -27,6 +27,7 @@ _ORDER = ("orderid", "order", "aggregateid", "key")
 _KIND = ("kind", "eventtype", "type", "event")
 _TIME = ("time", "sentat", "firstseen", "timestamp", "occurredat", "createdat", "datetime", "date")
 
+_JSON_OBJECT = re.compile(r'[\s\[]*\{\s*("|$)')
 _WHOLE_FLOAT = re.compile(r"(\d{1,15})[.,]00?")  # A float loses no digit of one so short.
 # 9.91E+11, 9,912: what spreadsheets make of a number. Hex ids have no sign or point.
 _REFORMATTED = re.compile(r"\d([.,]\d+)?E\+\d+|\d+[.,]0+|\d{1,3}([,\s]\d{3})+", re.IGNORECASE)
@@ -56,7 +57,7 @@ def read(
     head = list(islice(lines, _LINES_ABOVE_HEADER))
     if "\0" in "".join(head):
         raise Invalid("not UTF-8 text; save it as CSV in UTF-8")
-    if "".join(head).lstrip().startswith(("{", "[{", "[\n", "[\r")):
+    if any(map(_JSON_OBJECT.match, head)):
         rows = _json_rows(chain(head, lines))
     else:
         rows = _csv_rows(head, lines, routes)
