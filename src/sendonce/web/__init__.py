@@ -5,7 +5,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from sendonce.web import console, probes, problems, webhooks
-from sendonce.web.api import publishing
+from sendonce.web.api import publishing, users
 from sendonce.web.context import Context
 
 __all__ = ["Context", "create_app"]
@@ -22,4 +22,5 @@ def create_app(context: Context, *, everything: bool = True) -> FastAPI:
         webhooks.install(app, context.ledger)
         console.install(app)
         app.include_router(publishing.router)
+        app.include_router(users.router)
     return app
