@@ -8,11 +8,8 @@ import typer
 from sendonce.cli.running import plain_errors
 
 if TYPE_CHECKING:
-    from sendonce.demo.playground import Servers
     from sendonce.demo.standins import Outside
     from sendonce.demo.story import Played
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _NEXT_STEPS = """
 For real services, save these as sendonce.toml and run `sendonce serve --config sendonce.toml`:
@@ -39,60 +36,58 @@ def demo(
     It reads none of your settings, reaches no real provider and leaves nothing behind.
     """
     typer.echo("Starting PostgreSQL, Kafka, and stand-ins for Mailgun, FCM and a contact service.")
-    for number in _SIGNALS:
-        signal.signal(number, signal.default_int_handler)
+
+    import asyncio
 
     import uvloop
 
-    from sendonce.demo import playground
+    from sendonce.demo.playground import choose_port
+    from sendonce.embedded import binaries
     from sendonce.telemetry import logs
 
     logs.configure("warning")
     with plain_errors():
-        chosen = playground.choose_port(0 if once and port is None else port)
-        with playground.servers() as servers:
-            try:
-                uvloop.run(_run(servers, chosen, once))
-            finally:
-                # An impatient second Ctrl-C must not cut the clearing up short.
-                for number in _SIGNALS:
-                    signal.signal(number, signal.SIG_IGN)
+        chosen = choose_port(0 if once and port is None else port)
+        binaries.find(None)  # It may download, so here, while Ctrl-C still acts at once.
+        try:
+            uvloop.run(_run(chosen, once))
+        except asyncio.CancelledError:
+            raise typer.Exit(130 if once else 0) from None
 
 
-async def _run(servers: "Servers", port: int, once: bool) -> None:
+async def _run(port: int, once: bool) -> None:
     import asyncio
-    from contextlib import suppress
 
     from sendonce import service
+    from sendonce.cli import inbox
     from sendonce.demo import playground, story
 
-    service.cancel_on_signal(_SIGNALS)
-    with suppress(asyncio.CancelledError):
-        async with (
-            playground.surround(servers, port) as around,
-            service.running(around.settings) as running,
-        ):
-            around.outside.mailgun.webhooks.url = f"{running.url}/webhooks/email-events"
-            async for scene in story.play(around, running.ledger):
-                _tell(scene)
-            _count(around.outside)
-            typer.echo(_NEXT_STEPS)
-            if not once:
-                await asyncio.Future()
+    service.cancel_on_signal((signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
+    async with playground.set_up(port) as around, service.running(around.settings) as running:
+        around.outside.mailgun.webhooks.url = f"{running.url}/webhooks/email-events"
+        async for scene in story.play(around, running.ledger):
+            _tell(scene)
+        _count(around.outside)
+        typer.echo(_NEXT_STEPS)
+        if not once:
+            link = running.url + inbox.install(running.app, around)
+            typer.echo("\nThis link signs you in to the inbox and the console. Ctrl-C ends it.\n")
+            typer.secho(f"  {link}\n", bold=True)
+            await asyncio.Future()
 
 
 def _tell(scene: "Played") -> None:
-    lines = [
-        (item.order_id, "sent", "green", f"{item.channel.lower()} to {item.user_id}: {got.subject}")
-        for item, got in scene.arrived
-    ]
+    typer.secho(f"\n{scene.caption}", bold=True)
+    for each in scene.arrived:
+        _line("sent", "green", f"{each.channel.lower()} to {each.message.to}", each.message.subject)
     for held in scene.held:
         item = held.notification
-        what = f"{item.channel.lower()} to {item.user_id}" if item else "held back"
-        lines.append((held.order_id or "", held.state, "yellow", f"{what}: {held.reason}"))
-    typer.secho(f"\n{scene.caption}", bold=True)
-    for order_id, state, colour, text in sorted(lines):
-        typer.echo(f"  {order_id}  {typer.style(f'{state:9}', colour)}  {text}")
+        what = f"{item.channel.lower()} to {item.contact}" if item else f"held back {held.order_id}"
+        _line(held.state.lower().replace("_", " "), "yellow", what, held.reason)
+
+
+def _line(state: str, colour: str, what: str, detail: str | None) -> None:
+    typer.echo(f"  {typer.style(f'{state:9}', colour)}  {what:26}  {detail}")
 
 
 def _count(outside: "Outside") -> None:

@@ -5,24 +5,18 @@ import errno
 import secrets
 import socket
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from sendonce import config, crypto
-from sendonce.config.settings import Http, Kafka, Settings
+from sendonce.config.settings import Http, Settings
 from sendonce.demo.kafka import KafkaRecord, MockKafka, Topic
 from sendonce.demo.standins import Outside
 from sendonce.embedded import Cluster
 from sendonce.model import Misconfigured
-
-
-class Servers(NamedTuple):
-    folder: Path
-    database_url: str
-    bootstrap_servers: str
 
 
 @dataclass(frozen=True)
@@ -39,36 +33,28 @@ class Playground:
             await asyncio.sleep(0.02)
 
 
-@contextmanager
-def servers() -> Iterator[Servers]:
-    """PostgreSQL and Kafka, each in a process of its own."""
-    with (
-        tempfile.TemporaryDirectory(prefix="sendonce-demo-") as folder,
-        # Nothing here has to outlive a power cut.
-        Cluster(Path(folder), parameters={"fsync": "off", "shared_buffers": "32MB"}) as cluster,
-        MockKafka() as kafka,
-    ):
-        kafka.create_topic(Kafka().topic, partitions=1)
-        yield Servers(Path(folder), cluster.url(), kafka.bootstrap_servers)
-
-
 @asynccontextmanager
-async def surround(servers: Servers, port: int) -> AsyncIterator[Playground]:
-    """Add the stand-ins, and settings that lead to these alone: none comes from the user."""
-    async with Outside(servers.folder) as outside:
-        settings = config.parse(
-            outside.settings()
-            | {
-                "database_url": servers.database_url,
-                "encryption_keys": [crypto.new_key()],
-                "admin_token": secrets.token_urlsafe(36),
-                "http": {"port": port},
-                "kafka": {"bootstrap_servers": servers.bootstrap_servers},
-            }
-        )
-        kafka = settings.kafka
-        with closing(Topic(servers.bootstrap_servers, kafka.topic, kafka.group_id)) as topic:
-            yield Playground(settings, outside, topic)
+async def set_up(port: int) -> AsyncIterator[Playground]:
+    """PostgreSQL, Kafka, the stand-ins, and settings that lead to these alone."""
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sendonce-demo-")))
+        # Nothing here has to outlive a power cut.
+        cluster = stack.enter_context(Cluster(folder, parameters={"fsync": "off"}))
+        kafka = stack.enter_context(MockKafka())
+        outside = await stack.enter_async_context(Outside(folder))
+        ours = {
+            "database_url": cluster.url(),
+            "encryption_keys": [crypto.new_key()],
+            "admin_token": secrets.token_urlsafe(36),
+            "http": {"port": port},
+            "kafka": {"bootstrap_servers": kafka.bootstrap_servers},
+        }
+        # Long, since a slow machine must not change the story.
+        ours["contacts"] = outside.contacts.settings() | {"timeout": "10s"}
+        settings = config.parse(outside.settings() | ours)
+        kafka.create_topic(settings.kafka.topic, partitions=1)
+        topic = Topic(kafka.bootstrap_servers, settings.kafka.topic, settings.kafka.group_id)
+        yield Playground(settings, outside, stack.enter_context(closing(topic)))
 
 
 def choose_port(wanted: int | None) -> int:

@@ -6,10 +6,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from sendonce.demo import findings
-from sendonce.demo.findings import Arrived, Held
+from sendonce.demo.findings import Arrived, Findings, Held
 from sendonce.demo.playground import Playground
 from sendonce.demo.standins import Fault, Outside
 from sendonce.ledger import Ledger
+from sendonce.model import Channel, Conflict
 
 _PATIENCE_SECONDS = 60
 
@@ -70,8 +71,8 @@ def _scenes() -> list[Scene]:
 
 def _set_the_stage(outside: Outside) -> None:
     contacts, mailgun = outside.contacts, outside.mailgun
-    contacts.add("ana", "ana@example.com", ["the-phone-of-ana"], "en")
-    contacts.add("boris", "boris@example.com", ["the-phone-of-boris"], "ru-RU")
+    contacts.add("ana", "ana@example.com", ["phone-of-ana"], "en")
+    contacts.add("boris", "boris@example.com", ["phone-of-boris"], "ru-RU")
     for user, locale in {"chen": "en-GB", "dara": "en", "emil": "en", "faina": "ru"}.items():
         contacts.add(user, f"{user}@example.com", locale=locale)
     mailgun.bounces["dara@example.com"] = "bounce"
@@ -86,11 +87,27 @@ async def play(playground: Playground, ledger: Ledger) -> AsyncIterator[Played]:
     _set_the_stage(outside)
     before = await findings.gather(ledger, outside)
     for scene in _scenes():
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            await playground.publish(scene.events)
-            await findings.wait_until_quiet(ledger, outside)
+        await deliver(playground, ledger, scene.events)
         now = await findings.gather(ledger, outside)
-        known = {each.message.id for each in before.arrived}
-        arrived = [each for each in now.arrived if each.message.id not in known]
+        known = [each.message for each in before.arrived]
+        arrived = [each for each in now.arrived if each.message not in known]
         yield Played(scene.caption, arrived, [each for each in now.held if each not in before.held])
         before = now
+
+
+async def deliver(playground: Playground, ledger: Ledger, events: list[dict[str, Any]]) -> None:
+    """Publish events, and wait for all that comes of them."""
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            await playground.publish(events)
+            await findings.wait_until_quiet(ledger, playground.outside)
+    except TimeoutError:
+        raise Conflict(f"The service was still busy after {_PATIENCE_SECONDS} seconds.") from None
+
+
+def score(found: Findings) -> tuple[int, int]:
+    """How often `SHIPPED` has been told to us, and how many emails have told it on."""
+    fact = (SHIPPED["orderId"], SHIPPED["type"])
+    told = sum(event.seen for event in found.events if (event.order_id, event.event_type) == fact)
+    sent = (each.notification for each in found.arrived if each.channel is Channel.EMAIL)
+    return told, sum((item.order_id, item.event_type) == fact for item in sent if item)
