@@ -21,11 +21,20 @@ class Pacer:
         self.gap = (1 + _MARGIN) / per_second
         self._clock_offsets: deque[float] = deque(maxlen=32)
 
-    async def turns(self, count: int) -> AsyncIterator[None]:
-        """Yield at each of `count` turns. Turns that a stall has missed are booked anew."""
+    async def turns(self, count: int, until: float | None = None) -> AsyncIterator[None]:
+        """Yield at each of `count` turns. Turns that a stall has missed are booked anew.
+
+        A line that reaches past `until` is waited out, not joined: turns that were booked and
+        then given up would make it longer without end.
+        """
         while count:
             span = timedelta(seconds=count * self.gap)
-            start, server_time = await turns.reserve(self._ledger, self._name, span)
+            within = timedelta(seconds=max(0, until - time.monotonic())) if until else None
+            booked = await turns.reserve(self._ledger, self._name, span, within)
+            if not booked:
+                await asyncio.sleep(within.total_seconds() if within else 0)
+                return
+            start, server_time = booked
             # The quickest of the recent replies tells best how the two clocks differ.
             self._clock_offsets.append(time.monotonic() - server_time)
             turn = start + min(self._clock_offsets)

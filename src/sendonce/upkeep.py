@@ -53,6 +53,7 @@ async def _reseal(ledger: Ledger) -> bool:
 async def _rest(ledger: Ledger, began: float) -> None:
     """All processes rest in one line of turns, so that more of them take no larger a share."""
     seconds = min((time.monotonic() - began) * _REST, _LONGEST_REST_SECONDS)
-    if await retention.is_busy(ledger):
-        start, now = await turns.reserve(ledger, "upkeep", timedelta(seconds=seconds))
+    rest = timedelta(seconds=seconds)
+    if await retention.is_busy(ledger) and (booked := await turns.reserve(ledger, "upkeep", rest)):
+        start, now = booked
         await asyncio.sleep(start + seconds - now)

@@ -149,10 +149,11 @@ class Lane:
             self._under_review -= 1
 
     async def _pace(self, pacer: Pacer, calls: deque[Call], began: float) -> None:
+        timeout = self._provider.timeout.total_seconds()
         try:
             with suppress(*db.AWAY):
-                async with asyncio.timeout(self._provider.timeout.total_seconds()):
-                    async for _ in pacer.turns(len(calls)):
+                async with asyncio.timeout(timeout):
+                    async for _ in pacer.turns(len(calls), until=began + timeout / 2):
                         self._spawn(self._send(calls.popleft(), began))
         finally:
             self._batches_waiting -= 1
