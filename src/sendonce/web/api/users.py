@@ -26,7 +26,7 @@ async def export_user(user_id: UserId, caller: Admin, context: Ctx) -> Response:
     )
 
 
-@router.delete("/{userId:path}", status_code=204)
+@router.delete("/{userId:path}", status_code=204, response_class=Response)
 async def erase_user(user_id: UserId, caller: Admin, context: Ctx) -> None:
     """Erase a person's data, and stop what is queued for them. An unknown id is no error."""
     await erasure.erase(context.ledger, user_id, caller.name)
