@@ -66,7 +66,8 @@ async def search(
                    SELECT * FROM suppressions
                    WHERE channel = $1 AND ($2::bytea IS NULL OR contact_hash = $2)
                        AND ($3::text IS NULL OR right(masked, length($3)) = $3))
-               SELECT * FROM (SELECT count(*) AS total FROM (SELECT FROM found LIMIT $4) few) counted
+               SELECT *
+               FROM (SELECT count(*) AS total FROM (SELECT FROM found LIMIT $4) few) counted
                LEFT JOIN (SELECT * FROM found WHERE (created_at, contact_hash) < ($5, $6)
                           ORDER BY created_at DESC, contact_hash DESC OFFSET $7 LIMIT $8) s ON true
                ORDER BY created_at DESC, contact_hash DESC""",

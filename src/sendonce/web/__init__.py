@@ -4,8 +4,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from sendonce.web import console, probes, problems, webhooks
-from sendonce.web.api import publishing, users
+from sendonce.web import api, console, probes, problems, webhooks
 from sendonce.web.context import Context
 
 __all__ = ["Context", "create_app"]
@@ -15,12 +14,13 @@ def create_app(context: Context, *, everything: bool = True) -> FastAPI:
     """Without `everything`, only the probes: a worker has no other business with the network."""
     # FastAPI's own documentation pages load their scripts from another host.
     app = FastAPI(title="sendonce", version=version("sendonce"), docs_url=None, redoc_url=None)
+    # A redirect would be built from the Host header, and behind a proxy lose its https.
+    app.router.redirect_slashes = False
     app.state.context = context
     problems.install(app)
     probes.install(app, context)
     if everything:
         webhooks.install(app, context.ledger)
         console.install(app)
-        app.include_router(publishing.router)
-        app.include_router(users.router)
+        api.install(app)
     return app

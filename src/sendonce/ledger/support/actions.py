@@ -15,7 +15,7 @@ from sendonce.telemetry import metrics
 
 
 async def retry(ledger: Ledger, id: int, *, actor: str, confirm: bool = False) -> Notification:
-    """Queue it again, with a fresh retry budget. One in doubt may have gone: that needs `confirm`."""
+    """Queue it again with a fresh retry budget. One in doubt may have gone, so needs `confirm`."""
     allowed = ALLOWED_FROM[Action.RETRY] if confirm else [Status.FAILED]
     queued = await _retry(ledger, [checked(id)], allowed, actor, asking.LATEST, confirmed=confirm)
     item = await _now(ledger, id)

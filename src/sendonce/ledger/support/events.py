@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
@@ -155,10 +155,12 @@ async def read(connection: db.Connection, rows: Sequence[int]) -> list[Event]:
            WHERE id = ANY($1) ORDER BY id DESC""",
         rows,
     )
-    return [
-        Event(**dict(row, id=our_id(row["id"]), outcome=EventOutcome(row["outcome"])))
-        for row in found
-    ]
+    return [_event(dict(row)) for row in found]
+
+
+def _event(row: dict[str, Any]) -> Event:
+    row["id"], row["outcome"] = our_id(row["id"]), EventOutcome(row["outcome"])
+    return Event(**row)
 
 
 async def get(ledger: Ledger, id: str) -> Event:

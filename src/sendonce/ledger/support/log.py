@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
@@ -188,12 +188,13 @@ async def read(ledger: Ledger, connection: db.Connection, ids: Sequence[int]) ->
            WHERE n.id = ANY($1) ORDER BY created_at DESC, n.id DESC""",
         ids,
     )
-    items = []
-    for row in rows:
-        channel, status = Channel(row["channel"]), Status(row["status"])
-        contact = shown_contact(ledger, channel, row["contact"])
-        items.append(Notification(**dict(row, channel=channel, status=status, contact=contact)))
-    return items
+    return [_notification(ledger, dict(row)) for row in rows]
+
+
+def _notification(ledger: Ledger, row: dict[str, Any]) -> Notification:
+    row["channel"], row["status"] = Channel(row["channel"]), Status(row["status"])
+    row["contact"] = shown_contact(ledger, row["channel"], row["contact"])
+    return Notification(**row)
 
 
 def shown_contact(ledger: Ledger, channel: Channel, sealed: bytes) -> str:

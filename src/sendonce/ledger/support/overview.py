@@ -72,7 +72,8 @@ async def now(ledger: Ledger) -> Overview:
                SELECT (SELECT count(*) FROM notifications WHERE status = 'IN_DOUBT'
                            AND (due_at IS NULL OR doubt_since < now() - $1::interval)),
                    (SELECT count(*) FROM (SELECT FROM plan_queue LIMIT $2) q),
-                   (SELECT min(reason) FROM (SELECT reason FROM plan_queue ORDER BY event LIMIT 100) q),
+                   (SELECT min(reason)
+                    FROM (SELECT reason FROM plan_queue ORDER BY event LIMIT 100) q),
                    events[1], events[2], events[3], events[4]
                FROM counted""",
             ledger.settings.delivery.settle_after,

@@ -1,28 +1,49 @@
 """POST /api/v1/events."""
 
-import secrets
+from typing import Annotated
 
-import msgspec
 from fastapi import APIRouter, Request, Response
+from msgspec import Meta
 
 from sendonce import normalise
+from sendonce.ledger.support.asking import View
+from sendonce.model import EventOutcome
+from sendonce.web.api.document import described
+from sendonce.web.api.wire import reply
+from sendonce.web.auth import Publisher
 from sendonce.web.context import Ctx
-from sendonce.web.problems import problem, read_body
+from sendonce.web.problems import read_body
 
-router = APIRouter()
+router = APIRouter(prefix="/api/v1", tags=["events"])
 
 
-@router.post("/api/v1/events", status_code=202)
-async def publish(request: Request, context: Ctx) -> Response:
-    token = context.ledger.settings.admin_token
-    given = request.headers.get("authorization", "").encode()
-    if not token or not secrets.compare_digest(
-        given, f"Bearer {token.get_secret_value()}".encode()
-    ):
-        return problem(401, "UNAUTHENTICATED", "A valid bearer token is needed.")
-    records = normalise.from_body(await read_body(request, 16 << 20), request.headers)
-    results = [
-        {"eventId": arrival.event.event_id, "outcome": arrival.outcome, "reason": arrival.reason}
-        for arrival in await context.intake.submit(records)
-    ]
-    return Response(msgspec.json.encode({"results": results}), 202, media_type="application/json")
+class Published(View):
+    """The plain form; CloudEvents and the Order Service's are read too. Templates see any field."""
+
+    event_id: str | None = None
+    type: str | None = None
+    order_id: str | None = None
+    user_id: str | None = None
+
+
+class Stored(View):
+    event_id: str | None
+    outcome: EventOutcome
+    reason: str | None
+
+
+class Results(View):
+    """One for each event, in order."""
+
+    results: list[Stored]
+
+
+_Body = Published | Annotated[list[Published], Meta(max_length=normalise.MAX_EVENTS)]
+
+
+@router.post("/events", **described(Results, status=202, body=_Body))
+async def publish_events(request: Request, context: Ctx, _: Publisher) -> Response:
+    """Answers once every event is stored. An unreadable one fails none of its neighbours."""
+    body = await read_body(request, normalise.MAX_BODY_BYTES)
+    arrivals = await context.intake.submit(normalise.from_body(body, request.headers))
+    return reply(Results([Stored(a.event.event_id, a.outcome, a.reason) for a in arrivals]), 202)

@@ -1,9 +1,10 @@
 """Sign-in: the admin token, or an identity provider's access token. Nothing is open by default."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import Depends, Request
+from fastapi import Request, Security
+from fastapi.openapi.models import HTTPBearer
+from fastapi.security.base import SecurityBase
 
 from sendonce.web.auth.callers import ADMIN, Authenticator, Principal, Role
 from sendonce.web.auth.oidc import Discovery, IdentityProvider
@@ -18,17 +19,21 @@ __all__ = [
     "IdentityProvider",
     "Operator",
     "Principal",
+    "Publisher",
     "Role",
     "Service",
     "require",
 ]
 
 
-@dataclass(frozen=True)
-class require:
+class require(SecurityBase):
     """A dependency that yields the caller: `Depends(require(Role.ADMIN))`."""
 
-    role: Role
+    model = HTTPBearer(description="The admin token, or an access token with the role named.")
+    scheme_name = "bearer"
+
+    def __init__(self, role: Role) -> None:
+        self.role = role
 
     async def __call__(self, request: Request) -> Principal:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -40,7 +45,13 @@ class require:
         return principal
 
 
-Admin = Annotated[Principal, Depends(require(Role.ADMIN))]
-Editor = Annotated[Principal, Depends(require(Role.TEMPLATE_EDITOR))]
-Operator = Annotated[Principal, Depends(require(Role.SUPPORT))]
-Service = Annotated[Principal, Depends(require(Role.SERVICE))]
+def _holder_of(role: Role) -> object:
+    """As a scope, the role shows in the OpenAPI document."""
+    return Security(require(role), scopes=[role])
+
+
+Admin = Annotated[Principal, _holder_of(Role.ADMIN)]
+Editor = Annotated[Principal, _holder_of(Role.TEMPLATE_EDITOR)]
+Operator = Annotated[Principal, _holder_of(Role.SUPPORT)]
+Publisher = Annotated[Principal, _holder_of(Role.PUBLISHER)]
+Service = Annotated[Principal, _holder_of(Role.SERVICE)]

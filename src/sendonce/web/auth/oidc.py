@@ -9,7 +9,6 @@ from typing import Any
 import jwt
 import msgspec
 from msgspec import Struct
-from yarl import URL
 
 from sendonce import http
 from sendonce.config.settings import Oidc
@@ -80,7 +79,7 @@ class IdentityProvider:
                 return jwt.decode(
                     token,
                     key.key,
-                    algorithms=_ALGORITHMS[key.key_type],
+                    algorithms=_ALGORITHMS[str(key.key_type)],
                     issuer=keys.discovery.issuer,
                     audience=audience,
                     leeway=_LEEWAY,
@@ -120,7 +119,7 @@ class IdentityProvider:
         """The keys, or why they cannot be had."""
         await asyncio.sleep(max(0, self._asked_at + _FETCH_GAP - time.monotonic()))
         self._asked_at = time.monotonic()
-        client = http.Client()
+        client = http.Client(_TIMEOUT)
         try:
             document = await _get(client, f"{self._issuer}/.well-known/openid-configuration")
             discovery = msgspec.convert(document, Discovery)
@@ -138,7 +137,7 @@ class IdentityProvider:
 
 
 async def _get(client: http.Client, url: str) -> object:
-    reply = await client.call(URL(url), _TIMEOUT)
+    reply = await client.call(url)
     if isinstance(reply, http.NoReply):
         raise ValueError(reply.reason)
     if reply.status != 200:
