@@ -10,7 +10,7 @@ from typing import Any
 import uvloop
 from pydantic import TypeAdapter
 
-from bench import chart, compare
+from bench import chart, compare, features, sustained, timings
 from bench.report import Report
 from sendonce import service
 from sendonce.config.values import Duration
@@ -22,6 +22,15 @@ SCENARIOS: dict[str, Scenario] = {
     for scenario in (
         compare.compare,
         chart.chart,
+        timings.latency,
+        sustained.large,
+        timings.receipts,
+        timings.smtp,
+        sustained.memory,
+        timings.idle,
+        timings.start,
+        sustained.purge,
+        features.features,
     )
 }
 

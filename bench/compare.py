@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -29,6 +28,8 @@ CONTENDERS = {
 }
 _EVENTS_PER_KILL = 1500
 _RECOVERY_LIMIT = 120
+_UNANSWERED = """SELECT count(*) FROM notifications
+                 WHERE channel = 'EMAIL' AND status = ANY($1) AND attempted_at > $2"""
 
 
 def title(latency: timedelta) -> str:
@@ -63,7 +64,7 @@ async def compare(
         async with open_rig(latency) as rig:
             run = await _race(kinds[name](rig, each), events, name if profile else None)
         runs[name, each].append(run)
-        print(f"{name} {each}: {run['median']:,.0f} a second", file=sys.stderr)
+        print(f"{name} {each}: {run['a second']:,.0f} a second", file=sys.stderr)
     if runs:
         rows = [{"contender": name, "tuning": str(t)} | _sum_up(runs[name, t]) for name, t in runs]
         trial = tune or profile or chosen
@@ -78,28 +79,22 @@ async def compare(
 
 
 async def _race(contender: Contender, events: int, profile: str | None) -> Row:
-    rig, stream = contender.rig, Stream()
+    stream = Stream()
     await contender.start()
-    warm = await contender.work_through(stream, events // 10)
+    await contender.work_through(stream, events // 10)
     offered = stream.take(events)
     with _profiled(contender.workers if profile else [], f"profile-{profile}"):
-        before, began = rig.cpu(contender.workers), time.time()
+        meter = contender.meter()
         await contender.offer(offered)
-        await rig.received(stream.messages)
-        spent = {part: now - before[part] for part, now in rig.cpu(contender.workers).items()}
-    tally = await contender.finish(stream)
-    messages, seconds = tally.messages - warm.messages, tally.last_at - began
-    return {
-        "median": messages / seconds,
-        **{f"{part} µs": 1e6 * used / messages for part, used in spent.items()},
-        "stand-ins %": 100 * spent["stand-ins"] / sum(spent.values()),
-        "cores busy": sum(spent.values()) / seconds,
-    }
+        await contender.rig.received(stream.messages)
+        run = meter()
+    await contender.finish(stream)
+    return run
 
 
 def _sum_up(runs: Sequence[Row]) -> Row:
-    rates = [run["median"] for run in runs]
-    spread = {"median": None, "least": min(rates), "most": max(rates)}
+    rates = [run.pop("a second") for run in runs]
+    spread = {"median": median(rates), "least": min(rates), "most": max(rates)}
     return spread | {name: median(run[name] for run in runs) for name in runs[0]}
 
 
@@ -122,7 +117,7 @@ def _profiled(workers: Sequence[Program], stem: str) -> Iterator[None]:
 
 async def _survive(contender: Contender, kills: int) -> Row:
     """Each round offers more events, and kills every worker once a third of them have gone out."""
-    rig, stream, doubts = contender.rig, Stream(), []
+    rig, stream, doubts, opened = contender.rig, Stream(), [], datetime.now(UTC)
     await contender.start()
     for _ in range(kills):
         began, due, came = datetime.now(UTC), stream.messages, rig.tally().messages
@@ -134,11 +129,9 @@ async def _survive(contender: Contender, kills: int) -> Row:
             worker.process.wait()
             worker.start()
         if isinstance(contender, Sendonce):
-            cut_off = (
-                "SELECT count(*) FROM notifications WHERE status = 'SENDING' AND attempted_at > $1"
-            )
-            doubts.append(await rig.pool.fetchval(cut_off, began))
+            doubts.append(await rig.pool.fetchval(_UNANSWERED, ["SENDING"], began))
         await offering
+    killed = datetime.now(UTC)
     with suppress(TimeoutError):
         await asyncio.wait_for(contender.drain(), _RECOVERY_LIMIT)
     tally = rig.tally()
@@ -147,10 +140,9 @@ async def _survive(contender: Contender, kills: int) -> Row:
         "emails twice": tally.repeated_emails,
         "pushes twice": tally.repeated_pushes,
         "lost": stream.messages - tally.messages,
+        "s to recover": (datetime.now(UTC) - killed).total_seconds(),
     }
     if doubts:
-        left = await rig.pool.fetchval(
-            "SELECT count(*) FROM notifications WHERE status = 'IN_DOUBT'"
-        )
-        row |= {"most in doubt after a kill": max(doubts), "at the end": left}
+        left = await rig.pool.fetchval(_UNANSWERED, ["SENDING", "IN_DOUBT"], opened)
+        row |= {"most emails in doubt": max(doubts), "at the end": left}
     return row

@@ -2,9 +2,9 @@
 
 import asyncio
 import itertools
-import sys
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,8 @@ import aiohttp
 
 from bench.job import Stream
 from bench.receiver import Tally
-from bench.rig import HOST, Program, Rig, free_port
+from bench.report import Row
+from bench.rig import HOST, SENDONCE, Program, Rig, free_port
 from sendonce.demo.kafka import MockKafka, Topic
 
 BATCH = 500
@@ -53,6 +54,25 @@ class Contender(ABC):
     async def busy(self) -> bool:
         """Whether any work is queued, in hand, or yet to be recorded."""
 
+    def meter(self) -> Callable[..., Row]:
+        """Start the clock. The result reads it, per message received unless it is given a count."""
+        rig = self.rig
+        came, before, began = rig.tally().messages, rig.cpu(self.workers), time.time()
+
+        def read(count: int | None = None) -> Row:
+            tally = rig.tally()
+            seconds = (time.time() if count else tally.last_at) - began
+            count = count or tally.messages - came
+            spent = {part: now - before[part] for part, now in rig.cpu(self.workers).items()}
+            return {
+                "a second": count / seconds,
+                **{f"{part} µs": 1e6 * used / count for part, used in spent.items()},
+                "stand-ins %": 100 * spent["stand-ins"] / sum(spent.values()),
+                "cores busy": sum(spent.values()) / seconds,
+            }
+
+        return read
+
     async def drain(self) -> None:
         async def idle() -> bool:
             return not await self.busy()
@@ -84,13 +104,17 @@ class Sendonce(Contender):
         ports = [free_port() for _ in range(self.tuning.processes)]
         self.urls = [f"http://{HOST}:{port}" for port in ports]
         self._turns = itertools.cycle(self.urls)
-        serve = (sys.executable, "-m", "sendonce", "serve", *arguments)
+        serve = (*SENDONCE, "serve", *arguments)
         self.workers = [self.rig.start(*serve, http={"port": port}, **settings) for port in ports]
         for url in self.urls:
             await self.rig.until(partial(self._ready, url), every=0.01)
 
+    async def stop(self) -> None:
+        for worker in self.workers:
+            await self.rig.stop(worker)
+
     async def offer(self, events: Sequence[bytes]) -> None:
-        async def post_each(batches: Any) -> None:
+        async def post_each(batches: Iterator[Sequence[bytes]]) -> None:
             for batch in batches:
                 await self.post(batch)
 

@@ -25,6 +25,7 @@ from sendonce import config, db
 from sendonce.embedded import Cluster, provide
 
 HOST = "127.0.0.1"
+SENDONCE = (sys.executable, "-m", "sendonce")
 LATENCY = timedelta(milliseconds=20)
 _ADMIN_TOKEN = "admin-token-of-the-benchmark"
 
@@ -64,6 +65,7 @@ class Rig:
             headers={"Authorization": f"Bearer {_ADMIN_TOKEN}"},
             timeout=aiohttp.ClientTimeout(total=None),
             raise_for_status=True,
+            cookie_jar=aiohttp.CookieJar(unsafe=True),  # Or it keeps none for an IP address.
         )
         stack.push_async_callback(self.http.close)
         self._programs: list[Program] = []
@@ -96,12 +98,25 @@ class Rig:
         }
 
     def start(self, *command: object, **settings: Any) -> Program:
-        log = self.folder / f"{len(self._programs)}.log"
+        log = self.folder / f"{time.monotonic_ns()}.log"
         program = Program(list(map(str, command)), self.environment(**settings), log)
         program.start()
         self.stack.callback(program.kill)
         self._programs.append(program)
         return program
+
+    async def stop(self, program: Program) -> None:
+        program.check()
+        self._programs.remove(program)
+        program.process.terminate()
+        await asyncio.to_thread(program.process.wait)
+
+    async def sendonce(self, *arguments: object, **settings: Any) -> None:
+        """Run a command to its end."""
+        program = self.start(*SENDONCE, *arguments, **settings)
+        if await asyncio.to_thread(program.process.wait):
+            program.check()
+        self._programs.remove(program)
 
     async def until(self, condition: Callable[[], Awaitable[object]], every: float = 0.05) -> None:
         async with asyncio.timeout(1800):
@@ -126,12 +141,15 @@ class Rig:
 
     def cpu(self, workers: Iterable[Program]) -> dict[str, float]:
         """Seconds so far. The feed is the rest: this process, and Redis or the Kafka broker."""
+        used = _cpu_by_process()
+        server = psutil.Process(self.cluster.pid)
         parts = {
-            "workers": sum(cpu_seconds(each.process.pid) for each in workers),
-            "PostgreSQL": cpu_seconds(self.cluster.pid),
-            "stand-ins": cpu_seconds(self.receiver.pid),
+            "workers": [each.process.pid for each in workers],
+            "PostgreSQL": [each.pid for each in (server, *server.children())],
+            "stand-ins": [self.receiver.pid],
         }
-        return parts | {"feed": cpu_seconds(os.getpid()) - sum(parts.values())}
+        seconds = {part: sum(used.pop(pid, 0) for pid in pids) for part, pids in parts.items()}
+        return seconds | {"feed": sum(used.values())}
 
 
 @asynccontextmanager
@@ -156,12 +174,12 @@ async def open_rig(
         yield rig
 
 
-def cpu_seconds(pid: int) -> float:
-    """Of a process and all its descendants, living or not."""
-    root, seconds = psutil.Process(pid), 0.0
-    for process in (root, *root.children(recursive=True)):
+def _cpu_by_process() -> dict[int, float]:
+    """Ours and our descendants'. One that has ended counts in its parent's."""
+    ours, seconds = psutil.Process(), {}
+    for process in (ours, *ours.children(recursive=True)):
         with suppress(psutil.NoSuchProcess):
-            seconds += sum(process.cpu_times()[:4])
+            seconds[process.pid] = sum(process.cpu_times()[:4])
     return seconds
 
 
