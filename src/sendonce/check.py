@@ -10,7 +10,6 @@ from typing import Literal, get_args
 
 import asyncpg
 from msgspec import Struct
-from yarl import URL
 
 from sendonce import consumer, db, embedded, http, providers, templates
 from sendonce.config import Settings
@@ -206,10 +205,10 @@ async def _contacts(settings: Settings) -> str:
 
 
 async def _oidc(issuer: str) -> str:
-    client = http.Client()
+    client = http.Client(_OIDC_SECONDS)
 
     async def fetch(url: str) -> object:
-        reply = await client.call(URL(url), _OIDC_SECONDS)
+        reply = await client.call(url)
         if isinstance(reply, http.Reply) and reply.status == 200:
             return http.read_json(reply.body)
         raise Misconfigured(f"oidc.issuer: {url} gives {scrub(str(reply))}; check the address")

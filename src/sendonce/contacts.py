@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import quote, quote_plus
 
 from msgspec import Struct
-from yarl import URL
 
 from sendonce import addresses, http
 from sendonce.config.settings import Contacts
@@ -35,12 +34,11 @@ class Away(Struct, frozen=True):
 
 class ContactService:
     def __init__(self, settings: Contacts) -> None:
-        self._users_url = f"{URL(settings.url or '')}".rstrip("/") + "/api/v1/users"
-        self._timeout = settings.timeout.total_seconds()
+        self._users_url = f"{settings.url}/api/v1/users"
         headers = {"Accept": "application/json"}
         if settings.token:
             headers["Authorization"] = f"Bearer {settings.token.get_secret_value()}"
-        self._client = http.Client(headers)
+        self._client = http.Client(settings.timeout.total_seconds(), headers)
         self._token = _client_credentials(settings)
         self._slots = asyncio.Semaphore(_CONCURRENCY)
         self._breaker = _Breaker()
@@ -95,8 +93,7 @@ class ContactService:
         if isinstance(headers, http.NoToken):
             return Away(f"the contact service gave {scrub(headers.reason)}")
         segment = quote(user_id, safe="", errors="surrogatepass")
-        url = URL(f"{self._users_url}/{segment}/contact", encoded=True)
-        reply = await self._client.call(url, self._timeout, headers=headers)
+        reply = await self._client.call(f"{self._users_url}/{segment}/contact", headers=headers)
         if isinstance(reply, http.NoReply):
             return Away(f"the contact service is away: {reply}")
         if reply.status == 401 and self._token:

@@ -8,23 +8,23 @@ import time
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from email.utils import mktime_tz, parsedate_tz
-from functools import lru_cache
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
-import aiohttp
 import msgspec
 from msgspec import Struct
-from yarl import URL
+from pyreqwest.client import ClientBuilder
+from pyreqwest.exceptions import RequestError
 
 _LARGEST_REPLY = 4 * 2**20
 _LONGEST_WAIT = 3600.0
+_WHILE_CONNECTING = "client error (Connect)"
 _RENEW_EARLY = 240.0
 _HEADER_SAFE = re.compile(r"[!-~]+")
 
 
 class Reply(Struct):
     status: int
-    headers: Mapping[str, str]
+    header: Callable[[str], str | None]
     body: bytes
     """Cut short when it is larger than any real answer."""
 
@@ -33,7 +33,7 @@ class Reply(Struct):
 
     @property
     def retry_after(self) -> timedelta | None:
-        return wait_named(self.headers.get("Retry-After", ""))
+        return wait_named(self.header("Retry-After") or "")
 
 
 class NoReply(Struct, frozen=True):
@@ -47,55 +47,62 @@ class NoReply(Struct, frozen=True):
 class Client:
     """Connections to one service. Its users bound how many calls are in flight."""
 
-    def __init__(self, headers: Mapping[str, str] | None = None) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            headers={"User-Agent": "sendonce", "Accept-Encoding": "identity", **(headers or {})},
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
+    def __init__(self, timeout: float, headers: Mapping[str, str] | None = None) -> None:
+        self._timeout = timeout
+        self._client = (
+            ClientBuilder()
+            .timeout(timedelta(seconds=timeout))
+            # Connecting runs out first, so that a hang there is known for what it is.
+            .connect_timeout(timedelta(seconds=timeout / 2))
+            # Reusing a connection just as the server closes it would cost a doubt.
+            .pool_idle_timeout(timedelta(seconds=15))
+            .http1_only()  # Over HTTP/2 the library repeats some requests by itself.
+            .follow_redirects(False)
+            .error_for_status(False)
+            .no_proxy()
+            .gzip(False)
+            .brotli(False)
+            .zstd(False)
+            .deflate(False)
+            .user_agent("sendonce")
+            .default_headers(headers or {})
+            .build()
         )
 
     async def call(
         self,
-        url: URL,
-        timeout: float,
+        url: str,
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
+        *,
+        within: float | None = None,
     ) -> Reply | NoReply:
-        """POST the body, or GET without one. A POST is never repeated, nor a redirect followed."""
+        """POST the body, or GET without one. No request is repeated, nor a redirect followed."""
         try:
-            async with self._session.request(
-                "GET" if body is None else "POST",
-                url,
-                data=body,
-                headers=headers,
-                timeout=_deadlines(timeout),
-                allow_redirects=False,
-            ) as response:
-                stream = response.content
-                content = stream.read_nowait()
-                while not stream.at_eof() and len(content) <= _LARGEST_REPLY:
-                    content += await stream.readany()
-                return Reply(response.status, response.headers, content)
-        except aiohttp.ClientConnectorError as error:
-            return NoReply(f"no connection to {url.host}: {error.os_error}", False)
-        except aiohttp.ConnectionTimeoutError:
-            return NoReply(f"no connection to {url.host} within {timeout / 2:.3g} s", False)
-        except TimeoutError:
-            return NoReply(f"no answer within {timeout:.3g} s", True)
+            client = self._client
+            request = client.get(url) if body is None else client.post(url).body_bytes(body)
+            if headers:
+                request = request.headers(headers)
+            if within:
+                request = request.timeout(timedelta(seconds=within))
+            async with request.build_streamed() as reply:
+                content = await reply.body_reader.read(_LARGEST_REPLY)
+                return Reply(reply.status, reply.get_header, bytes(content or b""))
         except Exception as error:
-            # Whatever else went wrong, nothing proves that the request stayed here.
-            return NoReply(f"no usable answer ({type(error).__name__})", True)
+            return self._failure(url, error)
+
+    def _failure(self, url: str, error: Exception) -> NoReply:
+        causes = error.details["causes"] if isinstance(error, RequestError) else None
+        steps = [cause["message"] for cause in causes or ()]
+        # The exception's class is no proof: a reset after the request left has been a ConnectError.
+        if _WHILE_CONNECTING in steps:
+            return NoReply(f"no connection to {urlsplit(url).hostname}: {steps[-1]}", False)
+        if isinstance(error, TimeoutError):
+            return NoReply(f"no answer within {self._timeout:.3g} s", True)
+        return NoReply(f"no usable answer ({type(error).__name__})", True)
 
     async def close(self) -> None:
-        await self._session.close()
-
-
-@lru_cache(maxsize=32)
-def _deadlines(seconds: float) -> aiohttp.ClientTimeout:
-    # Connecting runs out first, so that a hang there is known for what it is. Without the
-    # threshold, aiohttp would round deadlines up to a whole second.
-    return aiohttp.ClientTimeout(total=seconds, connect=seconds / 2, ceil_threshold=math.inf)
+        await self._client.close()
 
 
 def basic(user: str, password: str) -> str:
@@ -148,9 +155,9 @@ class AccessToken:
         form: Callable[[], dict[str, str]],
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        self._url, self._timeout, self._form = URL(url), timeout, form
+        self._url, self._form = url, form
         self._client = Client(
-            {"Content-Type": "application/x-www-form-urlencoded", **(headers or {})}
+            timeout, {"Content-Type": "application/x-www-form-urlencoded", **(headers or {})}
         )
         self._headers: Mapping[str, str] = {}
         self._renew_at = self._expires_at = -math.inf
@@ -177,7 +184,7 @@ class AccessToken:
 
     async def _fetch(self) -> Mapping[str, str] | NoToken:
         asked_at = time.monotonic()
-        reply = await self._client.call(self._url, self._timeout, urlencode(self._form()).encode())
+        reply = await self._client.call(self._url, urlencode(self._form()).encode())
         grant = read_json(reply.body) if isinstance(reply, Reply) else None
         if not _HEADER_SAFE.fullmatch(token := text_at(grant, "access_token")):
             # While the old token lasts, a failing endpoint is not asked at every call.

@@ -1,4 +1,6 @@
 import asyncio
+import socket
+import struct
 import time
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -7,13 +9,12 @@ from email.utils import formatdate
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from yarl import URL
 
 from sendonce import http
 
 
 @asynccontextmanager
-async def calling(serve, scheme="http"):
+async def calling(serve, scheme="http", timeout=20):
     async def handle(reader, writer):
         try:
             await serve(reader, writer)
@@ -23,9 +24,9 @@ async def calling(serve, scheme="http"):
         finally:
             writer.close()
 
-    server, client = await asyncio.start_server(handle, "127.0.0.1", 0), http.Client()
-    url = URL(f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}")
-    yield lambda timeout=20: client.call(url, timeout, b"body")
+    server, client = await asyncio.start_server(handle, "127.0.0.1", 0), http.Client(timeout)
+    url = f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    yield lambda: client.call(url, b"body")
     await client.close()
     server.close()
 
@@ -46,8 +47,8 @@ async def test_connect_that_hangs_has_certainly_not_arrived():
     async def never_shake_hands(reader, writer):
         pass
 
-    async with calling(never_shake_hands, "https") as call:
-        reply = await call(timeout=1)
+    async with calling(never_shake_hands, "https", timeout=1) as call:
+        reply = await call()
 
     assert not reply.may_have_arrived
 
@@ -61,8 +62,47 @@ async def test_connect_that_hangs_has_certainly_not_arrived():
     ],
 )
 async def test_broken_or_stalled_answer_may_have_arrived(serve):
+    async with calling(serve, timeout=0.6) as call:
+        assert (await call()).may_have_arrived
+
+
+async def test_refused_connection_has_certainly_not_arrived():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        client = http.Client(20)
+        reply = await client.call(f"http://127.0.0.1:{closed.getsockname()[1]}", b"body")
+        await client.close()
+
+    assert not reply.may_have_arrived
+
+
+@pytest.mark.parametrize("answered_before", [0, 1], ids=["new", "reused"])
+@pytest.mark.parametrize("reset", [False, True], ids=["closed", "reset"])
+async def test_connection_lost_after_the_request_may_have_arrived_and_is_not_tried_again(
+    answered_before, reset
+):
+    """All of "never twice" rests on the HTTP library behaving so."""
+    read = 0
+
+    async def serve(reader, writer):
+        nonlocal read
+        while await reader.readuntil(b"body"):
+            read += 1
+            if read > answered_before:
+                linger = struct.pack("ii", reset, 0)
+                writer.get_extra_info("socket").setsockopt(
+                    socket.SOL_SOCKET, socket.SO_LINGER, linger
+                )
+                writer.transport.abort()
+                return
+            writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+
     async with calling(serve) as call:
-        assert (await call(timeout=0.6)).may_have_arrived
+        for _ in range(answered_before):
+            assert (await call()).status == 200
+        reply = await call()
+
+    assert (reply.may_have_arrived, read) == (True, answered_before + 1)
 
 
 async def test_answer_in_chunks_is_read_whole():

@@ -4,11 +4,12 @@ import time
 from datetime import timedelta
 from pathlib import Path
 from typing import Self
+from urllib.parse import quote
 
 import jwt
 import msgspec
 from msgspec import Struct
-from yarl import URL
+from pyreqwest.http import Url
 
 from sendonce import http
 from sendonce.config import Settings
@@ -49,9 +50,9 @@ class Fcm:
         self.timeout = settings.delivery.send_timeout
         self.concurrency = own.concurrency
         self._seconds = self.timeout.total_seconds()
-        self._url = URL(own.base_url) / "v1/projects" / account.project_id / "messages:send"
+        self._url = f"{own.base_url}/v1/projects/{quote(account.project_id)}/messages:send"
         self._token = http.AccessToken(account.token_uri, self._seconds / 2, account.grant)
-        self._client = http.Client({"Content-Type": "application/json"})
+        self._client = http.Client(self._seconds, {"Content-Type": "application/json"})
         self._account_works = False
 
     async def send(self, message: Message) -> Outcome:
@@ -94,7 +95,7 @@ class Fcm:
         # The token has half of the time. Only a stalled process finds none left for the call.
         if (left := round(self._seconds - (time.monotonic() - started), 3)) <= 0:
             return http.NoToken("no access token in time")
-        reply = await self._client.call(self._url, left, body, headers)
+        reply = await self._client.call(self._url, body, headers, within=left)
         if isinstance(reply, http.Reply) and reply.status == 401 and not _error_code(reply):
             self._token.discard(headers)
         return reply
@@ -185,7 +186,7 @@ class _Account(Struct, frozen=True):
         try:
             key = jwt.Key.load(pem, "RS256")
             jwt.encode({}, key, "RS256")  # A public key loads too, but cannot sign.
-            URL(token_uri).origin()
+            Url(token_uri)
         except (ValueError, jwt.PyJWTError):
             raise wrong("its private_key or token_uri is damaged") from None
         return cls(project_id, client_email, token_uri, text_at(document, "private_key_id"), key)

@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
 import msgspec
-from yarl import URL
 
 from sendonce import http
 from sendonce.config import Settings
@@ -66,22 +65,22 @@ class Mailgun:
         own, sender = settings.mailgun, mail.sender(settings)
         self.timeout = settings.delivery.send_timeout
         self.concurrency = own.concurrency
-        self._seconds = self.timeout.total_seconds()
         self._key = own.api_key.get_secret_value() if own.api_key else ""
-        self._url = URL(f"{own.base_url}/v3/{own.domain}/messages")
+        self._url = f"{own.base_url}/v3/{own.domain}/messages"
         self._client = http.Client(
+            self.timeout.total_seconds(),
             {
                 "Authorization": http.basic("api", self._key),
                 "Content-Type": f"multipart/form-data; boundary={_BOUNDARY}",
-            }
+            },
         )
         self._id_domain = sender.domain
         self._form_start = _part("from", str(sender)) + _part("h:Auto-Submitted", "auto-generated")
-        self._log = _Log(own, self._client, self._seconds, sender.domain)
+        self._log = _Log(own, self._client, sender.domain)
         self.log: Log | None = self._log
 
     async def send(self, message: Message) -> Outcome:
-        reply = await self._client.call(self._url, self._seconds, self._form(message))
+        reply = await self._client.call(self._url, self._form(message))
         if isinstance(reply, http.Reply):
             if reply.status == 429:
                 return Blocked(explain(reply), _wait(reply))
@@ -91,7 +90,7 @@ class Mailgun:
 
     async def check(self) -> None:
         # With no recipient nothing can be sent, and only the right key and domain get a 400.
-        reply = await self._client.call(self._url, self._seconds, self._form_start + _FORM_END)
+        reply = await self._client.call(self._url, self._form_start + _FORM_END)
         said = scrub(explain(reply), self._key)
         region = "an EU domain needs mailgun.base_url = https://api.eu.mailgun.net"
         match reply:
@@ -153,19 +152,17 @@ def _wait(reply: http.Reply) -> timedelta | None:
     return (
         reply.retry_after
         or http.wait_named(named[1] if named else "")
-        or http.wait_named(reply.headers.get("X-RateLimit-Reset", ""))
+        or http.wait_named(reply.header("X-RateLimit-Reset") or "")
     )
 
 
 class _Log:
-    def __init__(
-        self, settings: MailgunSettings, client: http.Client, timeout: float, id_domain: str
-    ) -> None:
+    def __init__(self, settings: MailgunSettings, client: http.Client, id_domain: str) -> None:
         self.retention = settings.log_retention
         self.requests_per_second = settings.log_requests_per_second
-        self._url = URL(f"{settings.base_url}/v1/analytics/logs")
+        self._url = f"{settings.base_url}/v1/analytics/logs"
         self._domain = settings.domain or ""
-        self._client, self._timeout, self._id_domain = client, timeout, id_domain
+        self._client, self._id_domain = client, id_domain
 
     async def read(
         self, since: datetime, until: datetime, message_ids: Sequence[str], page: str | None
@@ -212,10 +209,7 @@ class _Log:
         if not message_ids:
             query["events"] = ["delivered", "failed", "rejected", "complained"]
         return await self._client.call(
-            self._url,
-            self._timeout,
-            msgspec.json.encode(query),
-            {"Content-Type": "application/json"},
+            self._url, msgspec.json.encode(query), {"Content-Type": "application/json"}
         )
 
 

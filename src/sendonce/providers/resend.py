@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
 import msgspec
-from yarl import URL
 
 from sendonce import http
 from sendonce.config import Settings
@@ -56,20 +55,20 @@ class Resend:
         self.timeout = settings.delivery.send_timeout
         self.concurrency = own.concurrency
         self.rate_per_second = own.rate_per_second
-        self._seconds = self.timeout.total_seconds()
         self._sender = mail.sender(settings)
         self._key = own.api_key.get_secret_value() if own.api_key else ""
-        self._emails_url = URL(f"{own.base_url}/emails")
-        self._domains_url = URL(f"{own.base_url}/domains")
+        self._emails_url = f"{own.base_url}/emails"
+        self._domains_url = f"{own.base_url}/domains"
         self._client = http.Client(
-            {"Authorization": f"Bearer {self._key}", "Content-Type": "application/json"}
+            self.timeout.total_seconds(),
+            {"Authorization": f"Bearer {self._key}", "Content-Type": "application/json"},
         )
 
     async def send(self, message: Message) -> Outcome:
         # Under the key of a declined email, Resend would give its first answer and send nothing.
         key = f"{message.id}-{message.refused_attempt}" if message.refused_attempt else message.id
         reply = await self._client.call(
-            self._emails_url, self._seconds, self._body(message), {"Idempotency-Key": key}
+            self._emails_url, self._body(message), {"Idempotency-Key": key}
         )
         if isinstance(reply, http.Reply):
             if reply.status == 409:
@@ -80,7 +79,7 @@ class Resend:
         return classify(reply, "id")
 
     async def check(self) -> None:
-        match reply := await self._client.call(self._domains_url, self._seconds):
+        match reply := await self._client.call(self._domains_url):
             case http.Reply(status=200) if value_at(read_json(reply.body), "data") is not None:
                 pass
             case http.Reply(status=401) if b"restricted_api_key" in reply.body:
