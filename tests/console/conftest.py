@@ -35,6 +35,8 @@ async def page(world):
         page = await browser.new_page()
         errors = []
         page.on("pageerror", lambda error: errors.append(error))
+        # The identity provider's own page links to a stylesheet on the internet.
+        await page.route(lambda url: not url.startswith("http://127.0.0.1:"), lambda r: r.abort())
         yield page
         await browser.close()
     assert not errors

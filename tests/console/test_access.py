@@ -9,8 +9,8 @@ import pytest
 from sendonce.demo.standins import Fault
 from sendonce.model import Stage
 from sendonce.web import console
+from sendonce.web.auth import Role
 from sendonce.web.console import cookies
-from sendonce.web.console.identity import Role
 from tests.world import ADMIN_TOKEN, event
 
 WEB = [Stage.WEB]
@@ -32,8 +32,8 @@ def routes(service):
 
 def role_for(path):
     if path.startswith("/admin/templates"):
-        return Role.EDITOR
-    return Role.ADMIN if path.startswith(("/admin/audit", "/admin/providers")) else Role.SUPPORT
+        return Role.TEMPLATE_EDITOR
+    return Role.ADMIN if re.search("audit|providers|record", path) else Role.SUPPORT
 
 
 async def test_every_route_needs_a_session_and_its_role(world, visitor):
@@ -48,7 +48,7 @@ async def test_every_route_needs_a_session_and_its_role(world, visitor):
             continue
         for role, person in people.items():
             page = await person.ask(method, path, follow=False, data={"csrf": person.csrf})
-            if (path, role) == ("/admin", Role.EDITOR):
+            if (path, role) == ("/admin", Role.TEMPLATE_EDITOR):
                 assert page.headers["Location"] == "/admin/templates"
             else:
                 assert (page.status != 403) == (role in (role_for(path), Role.ADMIN)), (path, role)

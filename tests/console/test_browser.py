@@ -7,8 +7,6 @@ from tests.world import ADMIN_TOKEN, event
 
 
 async def sign_in(world, page, issuer, user, path="/admin"):
-    # The provider's own page would load a stylesheet from the internet.
-    await page.route(lambda url: not url.startswith("http://127.0.0.1:"), lambda r: r.abort())
     await page.goto(world.url + path)
     await page.get_by_role("link", name="Continue with single sign-on").click()
     await page.wait_for_url(f"{issuer}/**")
@@ -59,10 +57,12 @@ async def test_an_editor_previews_publishes_and_rolls_back(world, page, issuer):
     await page.get_by_role("link", name="Edit order.delivered.email in en").click()
     preview = page.get_by_role("region", name="Preview")
 
-    await page.get_by_label("HTML", exact=True).fill("<p>Hello</p>\n<p>${orderNumber +}</p>")
+    await page.get_by_role("textbox", name="HTML").fill("<p>Hello</p>\n<p>${orderNumber +}</p>")
     await expect(preview).to_contain_text("HTML, line 2")
     await page.get_by_label("Subject").fill("Parcel ${orderNumber} is home")
-    await page.get_by_label("HTML", exact=True).fill('<p style="color:#f00">No. ${orderNumber}</p>')
+    await page.get_by_role("textbox", name="HTML").fill(
+        '<p style="color:#f00">No. ${orderNumber}</p>'
+    )
     await expect(preview).to_contain_text("Parcel 9912 is home")
     await expect(page.locator("iframe")).to_have_count(1)
     paragraph = page.frame_locator("iframe").get_by_text("No. 9912")
@@ -71,7 +71,7 @@ async def test_an_editor_previews_publishes_and_rolls_back(world, page, issuer):
     await page.get_by_label("Send this draft to").fill("timur@example.com")
     await page.get_by_role("button", name="Send a test").click()
     [test] = await world.mailgun.wait_for(1)
-    assert (test.to, "Parcel 9912 is home" in test.subject) == ("timur@example.com", True)
+    assert (test.to, test.subject) == ("timur@example.com", "Parcel 9912 is home")
     await expect(page.get_by_text("Nothing is published")).to_be_visible()
     assert (await world.call("GET", api))[1] == original
 
@@ -97,7 +97,7 @@ async def test_a_templates_html_runs_nothing_and_fetches_nothing(world, page):
     await page.get_by_label("Admin token").fill(ADMIN_TOKEN)
     await page.keyboard.press("Enter")
 
-    await page.get_by_label("HTML", exact=True).fill(
+    await page.get_by_role("textbox", name="HTML").fill(
         f"""<p>untouched</p><script>document.body.textContent = "ran"</script>
         <img src="{bait}" onerror="document.body.textContent = 'ran'"><iframe src="{bait}"></iframe>
         <link rel="stylesheet" href="{bait}"><meta http-equiv="refresh" content="0;url={bait}">"""

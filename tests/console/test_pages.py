@@ -41,8 +41,8 @@ async def test_bad_input_gets_a_page_that_names_the_cause(world, visitor):
         ("/admin/templates/layout/klingon", 400, "not a known locale"),
         ("/admin/templates/7/en", 400, "key:"),
         (f"{TEMPLATE}/versions?version=9", 404, "no version 9"),
-        ("/admin/nowhere", 404, "No such page"),
-        ("/admin/static/nothing.css", 404, "No such page"),
+        ("/admin/nowhere", 404, "no page to show"),
+        ("/admin/static/nothing.css", 404, "no page to show"),
     ]:
         page = await admin.get(path)
         assert (page.status, cause in page.text) == (status, True), path
@@ -98,6 +98,26 @@ async def test_an_order_says_why_no_message_was_made_and_a_retry_makes_it(world,
     await world.start()
     await admin.post("/admin/events/sendonce-1/retry")
     await world.reach(SENT=1)
+
+
+async def test_the_search_box_tells_orders_users_and_devices_apart(world, visitor):
+    world.contacts.add("ana@corp", "ana@example.com", ["her-phone"])
+    await world.start()
+    admin = await visitor().with_token()
+    await world.post(event(order="7/../8", user="ana@corp"), event(order="42", user="42"))
+    await world.idle()
+
+    for typed, shown in [
+        ("7/../8", "Timeline"),
+        ("42", "A user has this id too"),
+        ("ana@corp", "2 messages"),
+        ("Ana <ana@example.com>", "1 message<"),
+        ("her-phone", "1 message<"),
+        ("bo@example.com", "No message matches"),
+        ("#42", "Did you mean 42?"),
+        (" ", "4 messages"),
+    ]:
+        assert shown in (await admin.post("/admin/log/search", q=typed)).text, typed
 
 
 async def test_a_bulk_action_shows_its_count_first_and_asks_again_if_it_grows(world, visitor):

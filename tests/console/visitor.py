@@ -8,7 +8,7 @@ import aiohttp
 from fastapi import Request, Response
 
 from sendonce.web import console
-from sendonce.web.console.identity import Principal
+from sendonce.web.auth import Principal
 from tests.world import ADMIN_TOKEN
 
 

@@ -6,6 +6,7 @@ from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 from starlette.routing import Route
 
+from sendonce.web.auth import Principal, Role
 from sendonce.web.console import (
     auditing,
     editing,
@@ -17,7 +18,6 @@ from sendonce.web.console import (
     signing_in,
     suppressing,
 )
-from sendonce.web.console.identity import Principal, Role
 from sendonce.web.console.sessions import sign_in
 from sendonce.web.console.visits import Link
 
@@ -27,7 +27,7 @@ _LINKS = (
     Link("Overview", "/admin", "overview", Role.SUPPORT),
     Link("Log", "/admin/log", "log", Role.SUPPORT),
     Link("Events", "/admin/events", "event", Role.SUPPORT),
-    Link("Templates", "/admin/templates", "template", Role.EDITOR),
+    Link("Templates", "/admin/templates", "template", Role.TEMPLATE_EDITOR),
     Link("Suppressions", "/admin/suppressions", "blocked", Role.SUPPORT),
     Link("Audit trail", "/admin/audit", "clock", Role.ADMIN),
 )

@@ -12,9 +12,10 @@ from fastapi import APIRouter, Response
 from sendonce import templates
 from sendonce.config import Settings
 from sendonce.model import Channel, Conflict, Content, Invalid, NotFound, Refusal
-from sendonce.templates import LAYOUT, Deletion, InvalidTemplate, Preview, Template, drafts, locales
-from sendonce.web.console import rendering, trial
+from sendonce.templates import LAYOUT, Deletion, Preview, Template, drafts, locales
+from sendonce.web.console import rendering
 from sendonce.web.console.visits import Editor, Visit
+from sendonce.web.problems import status_of
 
 router = APIRouter(prefix="/admin/templates")
 
@@ -68,8 +69,9 @@ async def publish(visit: Editor, key: str, locale: str) -> Response:
         )
     except Conflict:
         return await _editor(visit, key, locale, 409)
-    except InvalidTemplate as invalid:
-        return await _editor(visit, key, locale, 422, problem=f"Not published. {invalid}")
+    except Invalid as invalid:
+        problem = f"Not published. {invalid}"
+        return await _editor(visit, key, locale, status_of(invalid), problem=problem)
     changed = published.version != base
     saying = f"Version {published.version} is live." if changed else "Nothing had changed."
     return visit.go(_path(key, locale), saying)
@@ -90,16 +92,18 @@ async def frame(visit: Editor, key: str, locale: str) -> Response:
 @router.post("/{key}/{locale}/test")
 async def send_test(visit: Editor, key: str, locale: str) -> Response:
     try:
-        content = (await _preview(visit, key, locale, _draft(visit)))["preview"].content
-        if not content:
-            raise Invalid("The draft cannot be rendered.")
-        to = visit.given.get("to", "")
-        await trial.send(visit.ledger, f"{key}/{locale}", content, to, actor=visit.actor)
-    except Refusal as refusal:
-        return await _editor(
-            visit, key, locale, 400, problem=f"The test did not go through. {refusal}"
+        test = await visit.context.test_send(
+            *(key, locale, _draft(visit), visit.given.get("to", "")),
+            actor=visit.actor,
+            fields=_sample(visit),
         )
-    return await _editor(visit, key, locale, sent="The test is on its way. Nothing is published.")
+    except Refusal as refusal:
+        problem = f"No test was sent. {refusal}"
+        return await _editor(visit, key, locale, status_of(refusal), problem=problem)
+    if test.result == "accepted":
+        return await _editor(visit, key, locale, sent="The test is sent. Nothing is published.")
+    verdict = "The test may have been sent" if test.result == "unknown" else "No test was sent"
+    return await _editor(visit, key, locale, problem=f"{verdict}: {test.reason}")
 
 
 @router.get("/{key}/{locale}/versions")

@@ -9,12 +9,14 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from sendonce import db
-from sendonce.model import Conflict, NotFound, Refusal
+from sendonce.model import Refusal
 from sendonce.web.console import sessions
 from sendonce.web.console.rendering import url
 from sendonce.web.console.signing_in import within_console
-from sendonce.web.console.visits import Away, Denied, SignedOut, Visit
-from sendonce.web.problems import TooLarge
+from sendonce.web.console.visits import SignedOut, Visit
+from sendonce.web.problems import status_of
+
+_TITLES = {403: "Not allowed", 404: "Not found", 409: "Nothing was changed", 503: "Unavailable"}
 
 
 def install(app: FastAPI) -> None:
@@ -30,29 +32,20 @@ async def _answer(request: Request, error: Exception) -> Response:
         wanted = f"{request.url.path}?{request.url.query}".rstrip("?")
         back = wanted if request.method == "GET" else _came_from(request)
         return visit.go(url("/admin/sign-in", next=None if back == "/admin" else back))
-    code, title, detail = _explain(error)
+    code, detail = _explain(error)
+    title = _TITLES.get(code, "That will not work")
     return visit.page("error.html", code, title=title, detail=detail, back=_came_from(request))
 
 
-def _explain(error: Exception) -> tuple[int, str, str]:
+def _explain(error: Exception) -> tuple[int, str]:
     match error:
-        case Denied():
-            return 403, "Not allowed", str(error)
-        case NotFound():
-            return 404, "Not found", str(error)
-        case Conflict():
-            return 409, "Nothing was changed", str(error)
-        case TooLarge():
-            return 413, "Too large", str(error)
-        case Away():
-            return 503, "Sign-in is unavailable", str(error)
         case Refusal():
-            return 400, "That will not work", str(error)
+            return status_of(error), str(error)
         case RequestValidationError():
-            return 400, "That will not work", _name_fields(error.errors())
+            return 400, _name_fields(error.errors())
         case HTTPException():
-            return error.status_code, "No such page", "There is no page to show at this address."
-    return 503, "The database is away", "It is safe to try again in a moment."
+            return error.status_code, "There is no page to show at this address."
+    return 503, "The database is away. It is safe to try again in a moment."
 
 
 def _name_fields(errors: Sequence[Any]) -> str:

@@ -9,7 +9,7 @@ from sendonce.ledger.support.asking import Paging
 from sendonce.model import EventOutcome
 from sendonce.web.console import bulk, words
 from sendonce.web.console.rendering import url
-from sendonce.web.console.visits import Operator
+from sendonce.web.console.visits import Admin, Operator
 
 router = APIRouter(prefix="/admin/events")
 
@@ -41,7 +41,7 @@ async def retry(visit: Operator, id: str) -> Response:
 
 
 @router.post("/{id}/record")
-async def record(visit: Operator, id: str) -> Response:
+async def record(visit: Admin, id: str) -> Response:
     """A POST, because reading it is audited."""
     kept = await events.kept_bytes(visit.ledger, id, actor=visit.actor)
     event = await events.get(visit.ledger, id)

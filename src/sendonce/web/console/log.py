@@ -11,7 +11,7 @@ from sendonce.ledger import suppressions
 from sendonce.ledger.support import actions, asking, events, log, timelines
 from sendonce.ledger.support.asking import Paging
 from sendonce.ledger.support.notifications import ALLOWED_FROM, Action
-from sendonce.model import NotFound
+from sendonce.model import Invalid, NotFound
 from sendonce.web.console import bulk, words
 from sendonce.web.console.rendering import url
 from sendonce.web.console.visits import Operator, Visit
@@ -32,11 +32,10 @@ async def search(visit: Operator) -> Response:
     with suppress(NotFound):
         await timelines.of_order(ledger, typed)
         return visit.go(url(f"{router.prefix}/order", id=typed, also="user" if is_user else None))
-    if is_user and "@" not in typed:
+    if is_user and not await _is_contact(visit, typed):
         return visit.go(url(router.prefix, userId=typed))
-    where = log.Filter(contact=typed)
-    if "@" in typed or (await log.search(ledger, where, _ONE)).total:
-        return visit.go(url(router.prefix, contact=visit.seal_contact(where.contact or typed)))
+    if "@" in typed or await _is_contact(visit, typed):
+        return visit.go(url(router.prefix, contact=visit.seal_contact(asking.contact(typed))))
     hint = (await log.search(ledger, log.Filter(order_id=typed), _ONE)).hint
     return visit.page("no_match.html", 404, searched=typed, hint=hint)
 
@@ -91,3 +90,10 @@ async def act_on_all(visit: Operator, action: Literal["retry", "abandon"]) -> Re
 
 def _filter(visit: Visit) -> log.Filter:
     return visit.read(log.Filter, contact=visit.contact())
+
+
+async def _is_contact(visit: Visit, typed: str) -> bool:
+    try:
+        return bool((await log.search(visit.ledger, log.Filter(contact=typed), _ONE)).total)
+    except Invalid:
+        return False

@@ -11,9 +11,10 @@ from fastapi import APIRouter, Response
 from sendonce.ledger import counts, pauses
 from sendonce.ledger.support import overview
 from sendonce.model import Status
+from sendonce.web.auth import Role
 from sendonce.web.console import chart, words
-from sendonce.web.console.identity import Role
-from sendonce.web.console.visits import Admin, SignedIn, demand
+from sendonce.web.console.visits import Admin, SignedIn
+from sendonce.web.problems import Forbidden
 
 router = APIRouter(prefix="/admin")
 
@@ -26,9 +27,10 @@ _DRAWN = {
 
 @router.get("")
 async def home(visit: SignedIn, period: Literal["24h", "7d", "30d"] = "24h") -> Response:
-    if not visit.may(Role.SUPPORT) and visit.links:
-        return visit.go(visit.links[0].href)
-    demand(visit, Role.SUPPORT)
+    if not visit.may(Role.SUPPORT):
+        if visit.links:
+            return visit.go(visit.links[0].href)
+        raise Forbidden(f"The console needs the role {Role.SUPPORT} or {Role.TEMPLATE_EDITOR}.")
     starts = _starts(period, visit.zone)
     report = await counts.report(visit.ledger, since=starts[0])
     return visit.page(

@@ -7,8 +7,8 @@ from datetime import timedelta
 from fastapi import Request, Response
 from msgspec import Struct
 
+from sendonce.web.auth import Principal, Role
 from sendonce.web.console.cookies import Cookie, ledger_of
-from sendonce.web.console.identity import Principal, Role
 
 
 class Session(Struct, frozen=True):

@@ -7,10 +7,11 @@ from datetime import timedelta
 from fastapi import APIRouter, Response
 from msgspec import Struct
 
+from sendonce.web.auth import ADMIN
 from sendonce.web.console import code_flow, sessions
 from sendonce.web.console.cookies import Cookie, origin
-from sendonce.web.console.identity import by_admin_token
 from sendonce.web.console.visits import Anyone, Denied, SignedIn, Visit
+from sendonce.web.problems import Forbidden, Unauthenticated
 
 router = APIRouter(prefix="/admin")
 
@@ -45,22 +46,19 @@ async def by_token(visit: Anyone) -> Response:
         visit.check_csrf(_FORM.read(visit.request))
         if visit.ledger.settings.oidc.issuer:
             raise Denied("Here, people sign in under their own names.")
-        token = visit.given.get("token", "").strip()
-        if not (principal := by_admin_token(visit.ledger.settings, token)):
+        if not visit.context.auth.is_admin_token(visit.given.get("token", "")):
             raise Denied("That is not the admin token.")
     except Denied as refusal:
         return _door(visit, str(refusal))
     response = visit.go(within_console(visit.given.get("next")))
-    sessions.sign_in(response, visit.request, principal)
+    sessions.sign_in(response, visit.request, ADMIN)
     return response
 
 
 @router.get("/sign-in/start")
 async def start(visit: Anyone) -> Response:
     attempt = _Attempt(code_flow.Secrets(), within_console(visit.given.get("next")))
-    response = visit.go(
-        await code_flow.begin(visit.ledger.settings.oidc, attempt.flow, _return_to(visit))
-    )
+    response = visit.go(await _flow(visit, attempt).begin())
     _ATTEMPT.write(response, visit.request, attempt)
     return response
 
@@ -70,10 +68,8 @@ async def callback(visit: Anyone) -> Response:
     try:
         if not (attempt := _ATTEMPT.read(visit.request)):
             raise Denied("This sign-in took too long, or began in another browser. Try again.")
-        principal = await code_flow.finish(
-            visit.ledger.settings.oidc, attempt.flow, _return_to(visit), visit.given
-        )
-    except Denied as refusal:
+        principal = await _flow(visit, attempt).finish(visit.given)
+    except (Forbidden, Unauthenticated) as refusal:
         return _door(visit, str(refusal))
     response = visit.go(attempt.next)
     _ATTEMPT.clear(response, visit.request)
@@ -88,8 +84,9 @@ async def sign_out(visit: SignedIn) -> Response:
     return response
 
 
-def _return_to(visit: Visit) -> str:
-    return f"{origin(visit.request)}{router.prefix}{_CALLBACK}"
+def _flow(visit: Visit, attempt: _Attempt) -> code_flow.CodeFlow:
+    return_to = f"{origin(visit.request)}{router.prefix}{_CALLBACK}"
+    return code_flow.CodeFlow(visit.context, attempt.flow, return_to)
 
 
 def _door(visit: Visit, problem: str | None = None) -> Response:

@@ -13,11 +13,12 @@ from fastapi import Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
 from sendonce.ledger import Ledger
-from sendonce.model import Invalid, Refusal
+from sendonce.model import Invalid
+from sendonce.web.auth import Role
 from sendonce.web.console import rendering, sessions
-from sendonce.web.console.cookies import Cookie, Sealed, ledger_of
-from sendonce.web.console.identity import Role
-from sendonce.web.problems import read_body
+from sendonce.web.console.cookies import Cookie, Sealed
+from sendonce.web.context import Context
+from sendonce.web.problems import Forbidden, read_body
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 
@@ -37,12 +38,8 @@ class SignedOut(Exception):
     pass
 
 
-class Denied(Refusal):
-    pass
-
-
-class Away(Refusal):
-    pass
+class Denied(Forbidden):
+    """A form, a link or a token that does not hold."""
 
 
 @dataclass
@@ -53,8 +50,13 @@ class Visit:
     """A POST's form, or else the query; without empty fields."""
 
     @property
+    def context(self) -> Context:
+        context: Context = self.request.app.state.context
+        return context
+
+    @property
     def ledger(self) -> Ledger:
-        return ledger_of(self.request)
+        return self.context.ledger
 
     @property
     def actor(self) -> str:
@@ -114,7 +116,7 @@ class Visit:
         shell = {
             "who": self.session and self.session.name,
             "csrf": self.session and self.session.csrf,
-            "may": {"support": self.may(Role.SUPPORT), "operate": self.may(Role.ADMIN)},
+            "may": {"support": self.may(Role.SUPPORT), "admin": self.may(Role.ADMIN)},
             "links": self.links,
             "section": max(within, key=len, default=None) if code == 200 else None,
             "flash": _FLASH.read(self.request),
@@ -156,18 +158,13 @@ async def _fields(request: Request) -> dict[str, str]:
     return fields
 
 
-def demand(visit: Visit, role: Role) -> None:
-    if not visit.may(role):
-        raise Denied(f"This needs the {role} role, which {visit.actor} does not have.")
-
-
 def _needs(role: Role | None) -> Callable[[Request], Awaitable[Visit]]:
     async def admit(request: Request) -> Visit:
         visit = Visit(request, sessions.current(request))
         if not visit.session:
             raise SignedOut
         if role:
-            demand(visit, role)
+            visit.session.principal.need(role)
         visit.given = await _fields(request)
         if request.method == "POST":
             visit.check_csrf(visit.session.csrf)
@@ -179,5 +176,5 @@ def _needs(role: Role | None) -> Callable[[Request], Awaitable[Visit]]:
 Anyone = Annotated[Visit, Depends(_anyone)]
 SignedIn = Annotated[Visit, Depends(_needs(None))]
 Operator = Annotated[Visit, Depends(_needs(Role.SUPPORT))]
-Editor = Annotated[Visit, Depends(_needs(Role.EDITOR))]
+Editor = Annotated[Visit, Depends(_needs(Role.TEMPLATE_EDITOR))]
 Admin = Annotated[Visit, Depends(_needs(Role.ADMIN))]
