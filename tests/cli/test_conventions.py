@@ -19,7 +19,7 @@ def commands(command, path=()):
 def test_every_command_takes_config_and_every_operator_command_json():
     options = dict(commands(typer.main.get_command(cli.app)))
 
-    assert ("templates", "import") in options
+    del options["keys", "generate"]  # It is for making the settings.
     assert [path for path, names in options.items() if "--config" not in names] == []
     assert [path for path, names in options.items() if path[1:] and "--json" not in names] == []
 

@@ -14,7 +14,7 @@ async def test_an_edit_in_an_exported_folder_reaches_the_customer(world, sendonc
     (folder / "ru/order.paid.push.txt").write_text("Заказ\n{% if %}")
     assert "line 2" in await sendonce.refusal("templates", "import", folder)
     (folder / "ru/order.paid.push.txt").write_text("Заказ оплачен")
-    changed = (await sendonce.json("templates", "import", folder))["items"]
+    changed = await sendonce.json("templates", "import", folder)
 
     assert [(each["locale"], each["version"]) for each in changed] == [("en", 2), ("ru", 2)]
     await world.start()
@@ -31,8 +31,10 @@ async def test_a_preview_publishes_nothing(sendonce, tmp_path):
     edits = ("--subject", "Thanks", "--text", text)
     tried = await sendonce.text("templates", "preview", *PAID, *edits, "--event", sample)
     assert tried == "Thanks\n\nPaid: $19.90\n"
+    as_json = await sendonce.json("templates", "preview", *PAID, *edits)
+    assert (as_json["content"]["subject"], as_json["errors"]) == ("Thanks", [])
     assert "line 1" in await sendonce.refusal("templates", "preview", *PAID, "--subject", "${")
-    assert len((await sendonce.json("templates", "history", *PAID))["items"]) == 1
+    assert len(await sendonce.json("templates", "history", *PAID)) == 1
 
 
 async def test_a_change_keeps_the_other_parts_and_can_be_undone(sendonce):

@@ -21,7 +21,7 @@ def states(as_json: Json = False, config: Config = None) -> None:
 
     providers = with_ledger(config, pauses.providers)
     if as_json:
-        output.print_json({"items": providers})
+        output.print_json(providers)
         return
     rows = [
         (p.name, p.channel, "paused" if p.paused else "active", p.paused_at, p.held_by, p.reason)

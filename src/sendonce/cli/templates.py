@@ -85,7 +85,7 @@ def _shown(version: "Template | Deletion") -> dict[str, Any]:
 def _print_versions(versions: "Sequence[Template | Deletion]", as_json: bool, empty: str) -> None:
     items = [_shown(version) for version in versions]
     if as_json:
-        output.print_json({"items": items})
+        output.print_json(items)
         return
     rows = [
         (
@@ -99,9 +99,8 @@ def _print_versions(versions: "Sequence[Template | Deletion]", as_json: bool, em
 
 
 def _print_content(content: Content, html: bool) -> None:
-    output.print_text(
-        content.html or "" if html else f"{content.subject}\n\n{content.text}".strip()
-    )
+    plain = f"{content.subject}\n\n{content.text}".strip()
+    output.print_text((content.html or "") if html else plain)
 
 
 def _print_current(template: "Template", as_json: bool) -> None:
@@ -126,7 +125,7 @@ def show(
     key: Key,
     locale: Locale,
     version: Annotated[int | None, typer.Option(help="Default: the current one.")] = None,
-    html: ShowHtml = False,
+    show_html: ShowHtml = False,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
@@ -137,7 +136,7 @@ def show(
     if as_json:
         output.print_json(_shown(template))
     else:
-        _print_content(template.content, html)
+        _print_content(template.content, show_html)
 
 
 @app.command()
@@ -162,6 +161,7 @@ def preview(
 ) -> None:
     """Render one, with any edits, and publish nothing."""
     from sendonce import templates
+    from sendonce.ledger.support.notifications import Text
 
     async def work(pool: "Pool", settings: "Settings") -> templates.Preview:
         draft, _ = await edits.apply(pool, key, locale)
@@ -170,7 +170,8 @@ def preview(
 
     tried = _with_templates(config, work)
     if as_json:
-        output.print_json(tried)
+        content = Text.of(tried.content) if tried.content else None
+        output.print_json({"content": content, "errors": tried.errors, "warnings": tried.warnings})
     else:
         if tried.content:
             _print_content(tried.content, show_html)
@@ -254,7 +255,7 @@ def export(folder: Folder, as_json: Json = False, config: Config = None) -> None
 
     written = _with_templates(config, lambda pool, _: templates.export_folder(pool, folder))
     said = f"Wrote {output.counted(len(written), 'template')} to {folder}."
-    output.report({"items": [_shown(each) for each in written]}, as_json, said)
+    output.report([_shown(each) for each in written], as_json, said)
 
 
 @app.command("import")
