@@ -109,7 +109,9 @@ async def _apply(
             """INSERT INTO receipts (provider, notification, id, kind, at, reason)
                SELECT $1, * FROM unnest($2::bigint[], $3::text[], $4::text[], $5::timestamptz[],
                    $6::text[]) AS r (notification)
-               WHERE (SELECT lock_notifications($2))
+               -- Under its lock, a notification is not erased or purged from under its receipt.
+               WHERE notification = ANY(array(SELECT id FROM notifications WHERE id = ANY($2)
+                                              ORDER BY id FOR NO KEY UPDATE))
                ON CONFLICT DO NOTHING RETURNING notification, id""",
             provider,
             *db.columns((*key, r.kind, r.at, _reason(r, to)) for key, (r, to) in found.items()),
