@@ -118,7 +118,7 @@ class Visit:
             "csrf": self.session and self.session.csrf,
             "may": {"support": self.may(Role.SUPPORT), "admin": self.may(Role.ADMIN)},
             "links": self.links,
-            "section": max(within, key=len, default=None) if code == 200 else None,
+            "section": max(within, key=len, default=None),
             "flash": _FLASH.read(self.request),
             "given": self.given,
             "path": path,

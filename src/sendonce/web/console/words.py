@@ -67,7 +67,9 @@ RECEIPTS = {
 }
 
 RETRY = Deed("Retry", "Queued", "message", "Each goes once more, to the person's present address.")
-ABANDON = Deed("Abandon", "Abandoned", "message", "None of them will be tried again.")
+ABANDON = Deed(
+    "Abandon", "Abandoned", "message", "None is tried again. If it never went, nobody is told."
+)
 REPLAN = Deed("Retry", "Retried", "event", "Only the messages that are missing will be made.")
 RELEASE = Deed(
     "Release",
