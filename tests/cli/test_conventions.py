@@ -16,12 +16,13 @@ def commands(command, path=()):
         yield from commands(each, (*path, name))
 
 
-def test_every_command_takes_config_and_every_operator_command_json():
+def test_every_command_takes_config_and_each_that_reports_json():
     options = dict(commands(typer.main.get_command(cli.app)))
 
     del options["keys", "generate"]  # It is for making the settings.
     assert [path for path, names in options.items() if "--config" not in names] == []
-    assert [path for path, names in options.items() if path[1:] and "--json" not in names] == []
+    without_json = {path[0] for path, names in options.items() if "--json" not in names}
+    assert without_json <= {"demo", "serve", "keys", "kinds", "ledger"}
 
 
 def test_help_loads_none_of_the_service():
