@@ -5,7 +5,7 @@ from http import HTTPStatus
 from typing import Any
 
 import msgspec
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
 from fastapi.openapi.utils import get_openapi
 from msgspec import Struct
 
@@ -49,6 +49,7 @@ def described(
         responses[413] = _refusal(413)
     return {
         "status_code": status if returns else 204,
+        "response_class": Response,
         "responses": responses,
         "openapi_extra": extra,
     }

@@ -40,11 +40,7 @@ async def retry_event(id: str, context: Ctx, caller: Operator) -> Response:
     return wire.reply(await replanning.retry(context.ledger, id, actor=caller.name))
 
 
-@router.get(
-    "/{id:path}/record",
-    response_class=Response,
-    **described(bytes, errors=[409], media_type=_BYTES),
-)
+@router.get("/{id:path}/record", **described(bytes, errors=[409], media_type=_BYTES))
 async def read_rejected_record(id: str, context: Ctx, caller: Admin) -> Response:
     """The first 64 KiB, as they arrived."""
     kept = await events.kept_bytes(context.ledger, id, actor=caller.name)

@@ -16,11 +16,11 @@ from sendonce.telemetry.logs import remind
 from sendonce.web.problems import Unauthenticated, Unavailable
 
 # Never the token's own choice: `none` needs no key, and HS256 would take the public one.
-_ALGORITHMS = {
-    "RSA": ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"],
-    "EC": ["ES256", "ES384", "ES512"],
-    "OKP": ["EdDSA"],
-}
+_ALGORITHMS = [
+    *(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)),
+    "EdDSA",
+]
+_KEY_TYPES = ("RSA", "EC", "OKP")
 _TIMEOUT = 5.0
 _LEEWAY = 10.0
 _FETCH_GAP = 1.0  # Anyone can send a token with an unknown key id.
@@ -78,8 +78,8 @@ class IdentityProvider:
             try:
                 return jwt.decode(
                     token,
-                    key.key,
-                    algorithms=_ALGORITHMS[str(key.key_type)],
+                    key,
+                    algorithms=_ALGORITHMS,
                     issuer=keys.discovery.issuer,
                     audience=audience,
                     leeway=_LEEWAY,
@@ -149,7 +149,7 @@ def _signing_keys(listed: list[Any]) -> list[jwt.PyJWK]:
     """A set may also hold encryption keys, and kinds that we do not know."""
     keys = []
     for entry in listed:
-        if http.text_at(entry, "kty") in _ALGORITHMS and entry.get("use", "sig") == "sig":
+        if http.text_at(entry, "kty") in _KEY_TYPES and entry.get("use", "sig") == "sig":
             with suppress(jwt.PyJWTError, ValueError):
                 keys.append(jwt.PyJWK(entry))
     return keys
