@@ -25,7 +25,7 @@ RECOVERY_SECONDS = 4
 class Tuning(NamedTuple):
     processes: int
     concurrency: int = 0
-    """A peer's jobs in flight in one process, at 20 ms."""
+    """A peer's jobs in flight in one process."""
     prefetch: int = 0
     """pgqueuer's batch size, or Celery's prefetch multiplier."""
 
@@ -35,8 +35,9 @@ class Tuning(NamedTuple):
 
 class Contender(ABC):
     best: Tuning
-    """What `--tune` found on two cores."""
+    """For two cores."""
     sweep: Sequence[Tuning]
+    """What `--tune` tries."""
 
     def __init__(self, rig: Rig, tuning: Tuning | None = None, *, killed: bool = False) -> None:
         self.rig, self.tuning, self.killed = rig, tuning or self.best, killed

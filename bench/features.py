@@ -93,8 +93,9 @@ class _Tour:
             await self._call("POST", f"templates/{_TEMPLATE}/en/preview", draft)
 
     async def _people(self) -> None:
-        one, other = job.user_id(0), job.user_id(1)
-        held = await self._rig.pool.fetchval(f"{_NAMED} WHERE user_id = $1", one)
+        (one, held), (other, _) = await self._rig.pool.fetch(
+            "SELECT user_id, count(*) FROM messages GROUP BY 1 ORDER BY 2 DESC LIMIT 2"
+        )
         async with self._timed("export, CLI", held):
             await self._rig.sendonce("users", "export", one)
         async with self._timed("export, API", held):

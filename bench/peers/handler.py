@@ -6,7 +6,6 @@ that differs. It trusts its input, keeps no log of events or attempts, and write
 
 import asyncio
 import hashlib
-import math
 import os
 import sys
 from collections.abc import Awaitable, Callable, Sequence
@@ -18,7 +17,6 @@ import asyncpg
 import msgspec
 
 from bench.contenders import Contender
-from bench.rig import LATENCY
 from sendonce import config, db, providers, service, templates
 from sendonce.config.routes import Leg
 from sendonce.contacts import ContactService
@@ -28,6 +26,7 @@ from sendonce.loops import GroupCommit
 from sendonce.model import Accepted, Channel, Contact, Message
 
 READY = "the worker is ready"
+_JOBS_A_SECOND = 2000  # More than one process gets through.
 
 _SCHEMA = """
 CREATE TABLE peer_facts (key text COLLATE "C" PRIMARY KEY, job text NOT NULL);
@@ -45,7 +44,9 @@ class Peer(Contender):
     @property
     def concurrency(self) -> int:
         """Slower providers take more jobs in flight."""
-        return self.tuning.concurrency * math.ceil(math.sqrt(self.rig.latency / LATENCY) or 1)
+        return max(
+            self.tuning.concurrency, round(_JOBS_A_SECOND * self.rig.latency.total_seconds())
+        )
 
     async def start_workers(self, *arguments: object) -> None:
         pool = await db.connect(self.rig.settings["database_url"])

@@ -21,7 +21,7 @@ class Celery(Peer):
     sweep = [
         Tuning(processes, *rest)
         for processes in (1, 2, 3)
-        for rest in ((25, 64), (50, 16), (100, 4), (100, 16), (200, 16))
+        for rest in ((50, 64), (100, 4), (100, 16), (200, 16))
     ]
 
     async def start(self) -> None:

@@ -13,11 +13,11 @@ from bench.peers.handler import READY, Handler, Peer
 
 
 class Pgqueuer(Peer):
-    best = Tuning(2, 800, 100)
+    best = Tuning(2, 1600, 400)
     sweep = [
         Tuning(processes, *rest)
         for processes in (1, 2, 3)
-        for rest in ((200, 50), (400, 100), (800, 100), (1600, 400))
+        for rest in ((200, 50), (800, 200), (1600, 400), (3200, 800))
     ]
     batched = False
 
