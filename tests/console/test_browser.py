@@ -13,6 +13,7 @@ async def sign_in(world, page, issuer, user, path="/admin"):
     await page.locator("input[name=sub]").fill(user)
     await page.get_by_role("button", name="Authorize").click()
     await expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    await page.wait_for_load_state()  # Keys do nothing until the script is there.
 
 
 async def test_an_operator_finds_a_complaint_by_each_key_and_a_retry_sends_one_email(
