@@ -113,10 +113,12 @@ async def matching(
     [(total, rows)] = await connection.fetch(
         """WITH found AS NOT MATERIALIZED (
                SELECT id FROM (
-                   SELECT * FROM processed_events WHERE NOT $5
+                   -- A WHERE in this branch would hide the index's order, and sort the table.
+                   SELECT *, false AS only_waiting FROM processed_events
                    UNION ALL
-                   SELECT e.* FROM plan_queue JOIN processed_events e ON id = event WHERE $5) e
-               WHERE ($1::text IS NULL OR order_id = $1)
+                   (SELECT e.*, true FROM plan_queue JOIN processed_events e ON id = event
+                    ORDER BY id DESC)) e
+               WHERE only_waiting = $5 AND ($1::text IS NULL OR order_id = $1)
                    AND ($2::text IS NULL OR user_id = $2 OR other_users @> ARRAY[$2])
                    AND ($3::text IS NULL OR outcome = $3)
                    AND ($4::text IS NULL
