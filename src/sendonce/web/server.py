@@ -19,9 +19,12 @@ class _Server(uvicorn.Server):
 def bind(http: Http) -> socket.socket:
     family = socket.AF_INET6 if ":" in http.host else socket.AF_INET
     try:
-        return socket.create_server((http.host, http.port), family=family, backlog=2048)
+        listener = socket.create_server((http.host, http.port), family=family, backlog=2048)
     except OSError as error:
         raise Misconfigured(f"http.host, http.port: {error.strerror}") from None
+    # Else a reply's body can wait 40 ms for its head to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
 
 
 def url(listener: socket.socket) -> str:
