@@ -11,13 +11,15 @@ from sendonce.model import Contact
 _PLAIN_LOCAL_PART = re.compile(r"(?=.{1,64}$)[\w%+'-]+(\.[\w%+'-]+)*", re.ASCII)
 _INVISIBLE = dict.fromkeys([0x200B, 0x200E, 0x200F, 0x202A, 0x202C, 0x2060, 0xFEFF])
 _LONGEST = 254
-_PUSH_TOKEN = re.compile(r"[!-~]{1,4096}")
+_LONGEST_TOKEN = 4096
+_PUSH_TOKEN = re.compile(rf"[!-~]{{1,{_LONGEST_TOKEN}}}")
 MOST_PUSH_TOKENS = 100
+_MOST_TOKEN_TEXT = 32_000  # Real tokens have under 200 characters.
 
 
 def clean(typed: str) -> str:
     """One bare address, with an ASCII domain. The ValueError never repeats the input."""
-    if len(typed) <= 2 * _LONGEST:
+    if len(typed) <= 2 * _LONGEST and "\N{REPLACEMENT CHARACTER}" not in typed:
         text = typed.translate(_INVISIBLE).strip().removeprefix("mailto:").rstrip(".,;")
         if text.endswith(">") and text.count("@") == 1:
             text = text[:-1].rpartition("<")[2].strip()
@@ -66,13 +68,13 @@ def read_contact(value: object) -> Contact:
     listed = value.get("pushTokens") or value.get("push_tokens")
     texts = map(_text, listed if isinstance(listed, list) else [listed])
     tokens = dict.fromkeys(text for text in texts if text and _PUSH_TOKEN.fullmatch(text))
-    return Contact(
-        email=_text(value.get("email")),
-        # Lists grow at the end, so the last are the devices still in use.
-        push_tokens=tuple(tokens)[-MOST_PUSH_TOKENS:],
-        locale=_text(value.get("locale")),
-    )
+    # Lists grow at the end, so the last are the devices still in use.
+    newest = tuple(tokens)[-MOST_PUSH_TOKENS:]
+    while sum(map(len, newest)) > _MOST_TOKEN_TEXT:
+        newest = newest[1:]
+    return Contact(_text(value.get("email")), newest, _text(value.get("locale")))
 
 
 def _text(value: object) -> str | None:
-    return value.strip() or None if isinstance(value, str) else None
+    """What is cut short here is still too long to pass for an address or a token."""
+    return value.strip()[: _LONGEST_TOKEN + 1] or None if isinstance(value, str) else None

@@ -9,18 +9,26 @@ from sendonce import normalise
 from sendonce.config import Settings
 from sendonce.ledger import Ledger, arrivals
 from sendonce.ledger.arrivals import Arrival
-from sendonce.model import EventOutcome, Record, Unusable
+from sendonce.loops import portions
+from sendonce.model import Event, EventOutcome, Record, Unusable
 from sendonce.telemetry import metrics, traces
+
+_PORTION_BYTES = 2**20  # Once parsed, JSON takes up to thirty times its size.
 
 
 async def take(ledger: Ledger, records: Sequence[Record]) -> list[Arrival]:
     """When this returns, every record is committed, and its source may let go of it."""
-    now = datetime.now(UTC)
-    batch = [_judge(record, ledger.settings, now) for record in records]
-    if batch:
+    stored: list[Arrival] = []
+    for portion in portions(records, lambda record: len(record.value or b""), _PORTION_BYTES):
+        now = datetime.now(UTC)
+        batch = [_judge(record, ledger.settings, now) for record in portion]
         await arrivals.store(ledger, batch)
-    metrics.count(metrics.events, [arrival.outcome for arrival in batch])
-    return batch
+        metrics.count(metrics.events, [arrival.outcome for arrival in batch])
+        for arrival in batch:
+            if isinstance(arrival.event, Event):
+                arrival.event.details.fields.clear()  # Callers need only the outcome.
+        stored += batch
+    return stored
 
 
 def _judge(record: Record, settings: Settings, now: datetime) -> Arrival:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Generic, TypeVar
 
@@ -91,6 +91,18 @@ async def insist(write: Callable[[], Awaitable[R]]) -> R:
         except db.AWAY as error:
             _say_away(error)
             await asyncio.sleep(0.5)
+
+
+def portions(items: Iterable[T], weigh: Callable[[T], int], enough: int) -> Iterator[list[T]]:
+    """Cut a batch wherever it has become heavy enough, for a count alone does not bound memory."""
+    portion, weight = [], 0
+    for item in items:
+        portion.append(item)
+        if (weight := weight + weigh(item)) >= enough:
+            yield portion
+            portion, weight = [], 0
+    if portion:
+        yield portion
 
 
 class GroupCommit(Generic[T, R]):

@@ -9,13 +9,14 @@ from sendonce.config.routes import Leg
 from sendonce.contacts import Away, ContactService, NoContact
 from sendonce.ledger import Ledger, planning
 from sendonce.ledger.planning import Draft, Pending, Plan
-from sendonce.loops import Loops
+from sendonce.loops import Loops, portions
 from sendonce.model import BUYER, SUPPORT, Channel, Contact, Details
 from sendonce.telemetry import metrics, traces
 from sendonce.telemetry.logs import remind
 from sendonce.templates import Catalog, Unrenderable
 
 _BATCH = 250
+_DRAFTS_AT_ONCE = 2000
 _WORKERS = 3  # While one batch waits for its contacts, others are rendered and stored.
 
 Found = Mapping[str, Contact | NoContact | Away]
@@ -62,12 +63,13 @@ class Planner:
                 for leg, contact in zip(legs, contacts, strict=True):
                     self._add(plan, leg, details, contact)
 
-        if plans:
-            await planning.finish(self._ledger, plans)
+        for portion in portions(plans, lambda plan: len(plan.drafts), _DRAFTS_AT_ONCE):
+            await planning.finish(self._ledger, portion)
         if waiting:
             remind("the contact service is away; events wait", reason=min(waiting.values()))
             await planning.postpone(self._ledger, waiting)
-        return len(events) == _BATCH and bool(plans)
+        size = sum(len(event.payload or b"") for event in events)
+        return (len(events) == _BATCH or size >= planning.ENOUGH_BYTES) and bool(plans)
 
     def _obstacle(self, event: Pending) -> str | None:
         if event.type not in self._settings.routes:

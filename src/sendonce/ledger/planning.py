@@ -11,6 +11,9 @@ from sendonce.ledger.opening import Ledger
 from sendonce.model import Channel, Content, EventOutcome, Fact
 from sendonce.telemetry import metrics
 
+ENOUGH_BYTES = 2**20
+"""A claim ends with the event that brings its payloads to this size."""
+
 
 class Pending(Struct, gc=False):
     """An accepted event whose messages are still to be made."""
@@ -62,8 +65,13 @@ async def claim(ledger: Ledger, most: int, lease: timedelta) -> list[Pending]:
         """WITH leased AS (
                UPDATE plan_queue SET due_at = now() + $2
                WHERE event = ANY(array(
-                   SELECT event FROM plan_queue WHERE due_at <= now()
-                   ORDER BY due_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED))
+                   SELECT event FROM (
+                       SELECT event, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before
+                       FROM (SELECT event, coalesce((SELECT octet_length(payload)
+                                 FROM processed_events WHERE id = event), 0) AS size
+                             FROM plan_queue WHERE due_at <= now()
+                             ORDER BY due_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED) due) sized
+                   WHERE before < $4))
                RETURNING event, since, by_operator)
            SELECT id, event_type, order_id, kind, per, occurred_at, traceparent, payload,
                since < now() - $3::interval,
@@ -74,6 +82,7 @@ async def claim(ledger: Ledger, most: int, lease: timedelta) -> list[Pending]:
         most,
         lease,
         ledger.settings.events.max_age,
+        ENOUGH_BYTES,
     )
     return [Pending(*row) for row in rows]
 

@@ -44,6 +44,7 @@ _Body = Published | Annotated[list[Published], Meta(max_length=normalise.MAX_EVE
 @router.post("/events", **described(Results, status=202, body=_Body))
 async def publish_events(request: Request, context: Ctx, _: Publisher) -> Response:
     """Answers once every event is stored. An unreadable one fails none of its neighbours."""
-    body = await read_body(request, normalise.MAX_BODY_BYTES)
-    arrivals = await context.intake.submit(normalise.from_body(body, request.headers))
+    most = normalise.MAX_BODY_BYTES
+    records = normalise.from_body(await read_body(request, most), request.headers)
+    arrivals = await context.intake.submit(records)
     return reply(Results([Stored(a.event.event_id, a.outcome, a.reason) for a in arrivals]), 202)
