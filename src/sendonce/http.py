@@ -19,17 +19,26 @@ _LARGEST_REPLY = 4 * 2**20
 _LONGEST_WAIT = 3600.0
 _WHILE_CONNECTING = "client error (Connect)"
 _RENEW_EARLY = 240.0
+# JSON's escapes: the sound ones in the group, else half of a surrogate pair, as text that
+# JavaScript or Java has cut short may end in.
+_ESCAPE = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 _HEADER_SAFE = re.compile(r"[!-~]+")
 
 
 class Reply(Struct):
     status: int
-    header: Callable[[str], str | None]
+    get_header: Callable[[str], str | None]
     body: bytes
     """Cut short when it is larger than any real answer."""
 
     def __str__(self) -> str:
         return f"HTTP {self.status}: {self.body[:4096].decode(errors='replace')}".rstrip(": ")
+
+    def header(self, name: str) -> str | None:
+        try:
+            return self.get_header(name)
+        except ValueError:  # It is not ASCII.
+            return None
 
     @property
     def retry_after(self) -> timedelta | None:
@@ -122,9 +131,10 @@ def wait_named(text: str) -> timedelta | None:
 
 
 def read_json(body: bytes | str) -> object:
-    """None for anything that is not JSON."""
+    """None for anything that is not JSON. A broken character costs only itself."""
+    text = body if isinstance(body, str) else body.decode("utf-8-sig", "replace")
     try:
-        return msgspec.json.decode(body)
+        return msgspec.json.decode(_ESCAPE.sub(lambda escape: escape[1] or "\ufffd", text))
     except (ValueError, RecursionError):
         return None
 

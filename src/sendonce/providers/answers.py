@@ -2,7 +2,7 @@
 
 import re
 
-from sendonce.http import NoReply, Reply, read_json, text_at
+from sendonce.http import NoReply, Reply, read_json, text_at, value_at
 from sendonce.model import Accepted, Blocked, Outcome, Rejected, TryLater, Unknown
 
 _IDENTIFIER = re.compile(r"<?([!-;=?-~]{1,300})>?")
@@ -17,6 +17,8 @@ def classify(reply: Reply | NoReply, id_field: str) -> Outcome:
         document = read_json(reply.body)
         if provider_id := identifier(text_at(document, id_field)):
             return Accepted(provider_id)
+        if value_at(document, id_field):
+            return Unknown("the answer has a message id that cannot be stored")
         if document is None and reply.body.lstrip()[:1] in (b"", b"{"):
             return Unknown(f"an answer that was cut short: {reply}")
         return Blocked(f"no message id in the answer, so check base_url: {reply}")

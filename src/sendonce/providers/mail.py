@@ -1,6 +1,7 @@
 """What all email providers share: the sender, our ids, and the reading of a bounce."""
 
 import re
+from datetime import UTC, datetime, timedelta
 from email.headerregistry import Address
 
 from sendonce import addresses
@@ -15,6 +16,7 @@ INVISIBLE = "\u2060"
 OWN_LIST = "blocked by the provider's own suppression list"
 
 _LONGEST_SUBJECT = 900
+_EPOCH = re.compile(r"\d{1,10}(\.\d*)?")
 _OUR_ID = re.compile(r"[0-9a-f]{32}")
 _ADDRESS_OR_LINK = re.compile(r"(?<!\S)\S*(@|://)\S*")
 _GONE_CODE = re.compile(r"(?<![\d.])5\.1\.(1|6|10)(?!\.?\d)")
@@ -39,6 +41,19 @@ def subject(message: Message) -> str:
 
 def our_id(text: str) -> str | None:
     return text if _OUR_ID.fullmatch(text) else None
+
+
+def event_time(written: str) -> datetime | None:
+    """ISO 8601 or epoch seconds, unless it is no real time: Go writes an unset one as year 1."""
+    try:
+        if _EPOCH.fullmatch(written):
+            at = datetime.fromtimestamp(float(written), UTC)
+        else:
+            at = datetime.fromisoformat(written)
+            at = at.replace(tzinfo=at.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
+        return None
+    return at if at.year >= 2000 and at < datetime.now(UTC) + timedelta(days=1) else None
 
 
 def no_such_mailbox(said: str, *, presumed: bool = False) -> bool:

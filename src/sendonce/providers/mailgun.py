@@ -179,15 +179,19 @@ class _Log:
         if not isinstance(items, list):
             return LogUnavailable("the log's answer has no list of items")
         wanted, receipts = set(message_ids), []
-        for item in items:
-            if not (at := _time(item)) or not text_at(item, "event"):
-                return LogUnavailable("the log's answer has an item without an event or a time")
+        readable = [(item, at) for item in items if (at := _time(item)) and text_at(item, "event")]
+        # In a look-up, the odd item may be the proof of a send. Elsewhere it must block no other.
+        if len(readable) < len(items) and (wanted or not readable):
+            return LogUnavailable("the log's answer has an item without an event or a time")
+        for item, at in readable:
             # Even an event of no other use, such as a click, shows that the message was taken.
             receipt = _receipt(item, at, otherwise=ReceiptKind.ACCEPTED if wanted else None)
             # Mailgun's filters are searches, and can match more than was asked for.
             if receipt and (not wanted or receipt.message_id in wanted):
                 receipts.append(receipt)
         following = text_at(document, "pagination", "next")
+        if items and following == page:
+            return LogUnavailable("the log's answer names itself as the next page")
         return LogPage(receipts, following if items and following else None)
 
     async def ask(
@@ -247,13 +251,7 @@ def read_webhook(
 
 
 def _time(event: object) -> datetime | None:
-    try:
-        if written := text_at(event, "@timestamp"):
-            moment = datetime.fromisoformat(written)
-            return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-        return datetime.fromtimestamp(float(text_at(event, "timestamp")), UTC)
-    except (ValueError, OverflowError, OSError):
-        return None
+    return mail.event_time(text_at(event, "@timestamp") or text_at(event, "timestamp"))
 
 
 def _receipt(event: object, at: datetime, otherwise: ReceiptKind | None = None) -> Receipt | None:

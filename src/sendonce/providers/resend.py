@@ -159,10 +159,7 @@ def _receipt(event_id: str, event: object, signed_at: int) -> Receipt | None:
     # The message is Resend's own advice; the diagnostic is what the recipient's server said.
     diagnostic = _first(value_at(data, "bounce", "diagnosticCode"))
     recipient = _first(value_at(data, "to"))[:320]
-    try:
-        at = datetime.fromisoformat(text_at(event, "created_at")).astimezone(UTC)
-    except (ValueError, OverflowError):
-        at = datetime.fromtimestamp(signed_at, UTC)
+    at = mail.event_time(text_at(event, "created_at")) or datetime.fromtimestamp(signed_at, UTC)
     if kind is ReceiptKind.REFUSED:
         at = datetime.now(UTC)  # It speaks for every repeat so far, since they shared its key.
     return Receipt(
