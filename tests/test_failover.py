@@ -3,6 +3,8 @@
 import pytest
 
 from sendonce.demo.standins import Fault
+from sendonce.ledger import pauses
+from sendonce.ledger.support import actions
 from tests.world import event, until
 
 BOTH = {"providers": ["mailgun", "smtp"]}
@@ -51,3 +53,54 @@ async def test_mail_that_may_have_been_taken_stays_with_its_provider(world, stat
 
     assert [call.to for call in world.smtp.calls] == ["u-2@example.com", "u-3@example.com"]
     assert (await world.statuses())["SENT"] == 2
+
+
+async def failed_after_503(world, provider, *, taken):
+    getattr(world, provider).fail(Fault(status=503, taken=taken), times=1)
+    service = await world.start(providers=[provider, "smtp"], delivery={"retry_delays": []})
+    await world.post(*emails(1))
+    await world.reach(FAILED=1)
+    [(id,)] = await world.sql("SELECT id FROM notifications")
+    return service.ledger, id
+
+
+@pytest.mark.parametrize("provider", ["mailgun", "resend"])
+async def test_a_retry_after_a_503_stays_with_the_provider_that_may_have_it(world, provider):
+    world.mailgun.log_fault = Fault(status=500)
+    ledger, id = await failed_after_503(world, provider, taken=True)
+    await pauses.hold(ledger, provider, actor="test")
+
+    await actions.retry(ledger, id, actor="test")
+    await world.post(*emails(2))
+    await world.reach(QUEUED=1, SENT=1)
+    world.mailgun.log_fault = None
+    await pauses.release(ledger, provider, actor="test")
+    await until(lambda: world.sql("SELECT FROM notifications HAVING count(sent_at) = 2"))
+
+    assert [call.to for call in world.smtp.calls] == ["u-2@example.com"]
+    assert getattr(world, provider).count == 1
+
+
+@pytest.mark.parametrize(
+    ("provider", "address"), [("mailgun", "new@example.com"), ("resend", "u-1@example.com")]
+)
+async def test_a_retry_after_a_503_takes_a_new_address_unless_a_key_guards_it(
+    world, provider, address
+):
+    ledger, id = await failed_after_503(world, provider, taken=False)
+    world.contacts.add("u-1", email="new@example.com")
+
+    await actions.retry(ledger, id, actor="test")
+    await world.reach(SENT=1)
+
+    assert [email.to for email in getattr(world, provider).taken] == [address]
+
+
+async def test_a_retry_leaves_a_provider_that_is_no_longer_set_up(world):
+    _, id = await failed_after_503(world, "mailgun", taken=False)
+    await world.stop()
+    service = await world.start(providers=["smtp"])
+
+    await actions.retry(service.ledger, id, actor="test")
+
+    await world.smtp.wait_for(1)

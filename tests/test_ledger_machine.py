@@ -256,11 +256,8 @@ class Machine(RuleBasedStateMachine):
         await self.ledger.pool.execute("UPDATE clock SET at = $1", self.outside.now)
         for message_id, (_, at) in list(self.outside.denied.items()):
             if self.outside.now - at >= MEMORY:
-                self.excuse_denial(message_id)
-
-    def excuse_denial(self, message_id):
-        del self.outside.denied[message_id]
-        self.excused[message_id] += 1
+                del self.outside.denied[message_id]
+                self.excused[message_id] += 1
 
     async def settle(self, log):
         self.outside.log.state = log
@@ -295,9 +292,6 @@ class Machine(RuleBasedStateMachine):
                     row["status"] == "FAILED"
                 )
                 self.excused[message_id] += row["status"] == "IN_DOUBT"
-                # Retry frees an email from its provider, and Resend has no log to ask first.
-                if self.outside.denied.get(message_id, [None])[0] == "resend":
-                    self.excuse_denial(message_id)
 
     # What must hold
 
@@ -383,11 +377,13 @@ async def open_on_a_clock(stack, database_url):
     connection = await asyncpg.connect(database_url)
     await connection.execute(CLOCK.format(await connection.fetchval("SELECT current_database()")))
     await connection.close()
-    # No adapter is built: these only make the planner write an email and a push.
+    # No adapter is built: these only tell the ledger which providers are set up.
     settings = {
         "database_url": database_url,
         "encryption_keys": [crypto.new_key()],
-        "email": {"sender": "shop@example.com"},
+        "email": {"sender": "shop@example.com", "providers": ["mailgun", "resend", "smtp"]},
+        "mailgun": {"domain": "example.com", "api_key": "key", "base_url": "http://127.0.0.1:9"},
+        "resend": {"api_key": "key", "base_url": "http://127.0.0.1:9"},
         "smtp": {"url": "smtp://127.0.0.1:9"},
         "fcm": {"credentials_file": "unused.json"},
         "delivery": {

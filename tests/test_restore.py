@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 from sendonce.demo.standins import Fault
+from sendonce.ledger.support import actions
 from sendonce.model import Stage
 from tests import dumps
 from tests.world import event, until
@@ -101,6 +102,30 @@ async def test_nothing_goes_twice_or_is_lost(world, providers, down, if_sent, if
     await settle(world, told | {"before": "sent", "new": "sent", "unsent": if_unsent})
     expected = ["before", *told, "new", *["unsent"] * (if_unsent == "sent")]
     assert received(world) == dict.fromkeys(expected, 1)
+
+
+@pytest.mark.parametrize(("provider", "end"), [("mailgun", "sent"), ("smtp", "person")])
+async def test_a_retry_that_the_backup_has_forgotten_is_not_made_again(world, provider, end):
+    settings, stand_in = SETTLES_SOON | {"providers": [provider]}, getattr(world, provider)
+    await run(world, Stage, email("before"), **settings)
+    stand_in.fail(Fault(status=400 if provider == "mailgun" else 552))
+    await run(world, Stage, email("retried"), email("left"), **settings)
+    stand_in.mend()
+    ids = dict(await world.sql("SELECT user_id, id FROM messages"))
+    backup = await dumps.dump(world)
+    service = await world.start(**settings)
+    await actions.retry(service.ledger, ids["retried"], actor="test")
+    await stand_in.wait_for(2)
+    await world.stop()
+
+    await restore(world, backup, **settings)
+    ledger = await world.ledger(**settings)
+    for user in ("retried", "left"):
+        await actions.retry(ledger, ids[user], actor="test")
+    await world.start(**settings)
+
+    await settle(world, {"before": "sent", "retried": end, "left": end})
+    assert received(world) == dict.fromkeys(["before", "retried", *["left"] * (end == "sent")], 1)
 
 
 async def test_pushes_wait_for_a_person_until_the_publishers_have_caught_up(world):

@@ -10,6 +10,7 @@ from sendonce.ledger.reviews import Case, Decision
 from sendonce.ledger.sending import Claim
 from sendonce.model import SUPPORT, Channel, Contact, Status
 from sendonce.providers.interface import Provider
+from sendonce.telemetry import metrics
 from sendonce.telemetry.logs import remind
 
 
@@ -55,7 +56,9 @@ class Reviewer:
         if case.doubt_age and not (window and case.doubt_age < window):
             reason = "It may have been sent, and the provider would no longer know a repeat."
             return Decision(claim, Status.IN_DOUBT, reason)
-        if not case.stale_contact:
+        # An idempotency key guards only the very same request.
+        same_request = provider.channel is Channel.EMAIL and claim.pinned_to and window
+        if same_request or not case.stale_contact:
             return Decision(claim)
 
         known = self._ledger.vault.open_contact(claim.contact)
@@ -64,6 +67,7 @@ class Reviewer:
         match found:
             case None | Away():
                 why = found.reason if found else "contacts.url is not set"
+                metrics.contact_waits.inc()
                 remind("the contact service is away; late messages wait", reason=why)
                 return Decision(claim, reason=f"Waiting for the contact service: {why}")
             case NoContact():

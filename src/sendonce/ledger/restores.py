@@ -91,6 +91,21 @@ async def doubt_new_messages(connection: db.Connection, events: Sequence[int]) -
         await _doubt(connection, suspects)
 
 
+async def doubt_retried(connection: db.Connection, ids: Sequence[int]) -> None:
+    """Hold, in this transaction, what was FAILED in the backup: it may have been retried since."""
+    suspects = await connection.fetchval(
+        """SELECT array(
+               SELECT id FROM notifications WHERE id = ANY($1) AND (
+                   SELECT ask_next IS NOT NULL OR coalesce(attempted_at, created_at) < restored_at
+                       -- If equal, it has been in doubt since the restore, and was cleared.
+                       AND could_leave_until IS DISTINCT FROM restored_at
+                   FROM restore))""",
+        ids,
+    )
+    if suspects:
+        await _doubt(connection, suspects)
+
+
 async def _doubt(connection: db.Connection, ids: Sequence[int]) -> None:
     await connection.execute(
         """UPDATE notifications n SET status = 'IN_DOUBT', by_operator = false,

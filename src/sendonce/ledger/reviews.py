@@ -40,7 +40,9 @@ async def cases(ledger: Ledger, claims: Sequence[Claim]) -> list[Case]:
     rows = await ledger.pool.fetch(
         """SELECT n.id, m.role, n.created_at, now() - doubt_since,
                CASE WHEN pinned_to <> '' OR by_operator THEN provider END,
-               (contact_at < now() - $2::interval AND (channel = 'PUSH' OR pinned_to = '')) IS TRUE,
+               -- An operator's Retry asks for a look-up, by '-infinity', even of a pinned email.
+               (contact_at < now() - $2::interval
+                AND (channel = 'PUSH' OR pinned_to = '' OR NOT isfinite(contact_at))) IS TRUE,
                (SELECT later.kind FROM unnest($3::text[], $4::text[]) AS rule (old, new),
                     LATERAL (SELECT id, kind FROM processed_events
                              WHERE order_id = e.order_id AND kind = rule.new

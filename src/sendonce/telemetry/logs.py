@@ -9,7 +9,6 @@ import structlog
 from structlog.typing import EventDict
 
 from sendonce.masking import hide
-from sendonce.telemetry import metrics
 
 log: structlog.stdlib.BoundLogger = structlog.get_logger("sendonce")
 
@@ -49,8 +48,7 @@ def configure(level: str) -> None:
 
 
 def remind(event: str, **fields: Any) -> None:
-    """Warn of a lasting condition, but only once in a while. `event` is also a metric's label."""
-    metrics.warned.labels(event).set_to_current_time()
+    """Warn of a lasting condition, but only once in a while."""
     now = time.monotonic()
     if event not in _last_said or now - _last_said[event] >= _REMINDER_SECONDS:
         _last_said[event] = now

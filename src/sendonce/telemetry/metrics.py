@@ -28,8 +28,9 @@ event_to_provider = Histogram(
     buckets=(*_SECONDS, 600, 3600),
 )
 consumer_lag = Gauge("notification_consumer_lag", "Records waiting in this process's partitions.")
-warned = Gauge(
-    "notification_warning_timestamp_seconds", "When a lasting trouble was last met.", ["warning"]
+kafka_unreadable = Gauge("notification_kafka_unreadable", "1 while the topic cannot be read.")
+contact_waits = Counter(
+    "notification_contact_waits", "Times that a late message was put off for want of its contact."
 )
 
 

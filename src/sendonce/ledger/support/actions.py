@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from sendonce import db
+from sendonce.ledger import restores
 from sendonce.ledger.opening import Ledger
 from sendonce.ledger.support import asking, audit, bulk, log, notifications
 from sendonce.ledger.support.log import Filter, Notification
@@ -161,7 +162,11 @@ async def _retry(
     async with db.transaction(ledger.pool) as connection:
         rows = await connection.fetch(
             """UPDATE notifications SET status = 'QUEUED', failures = 0, due_at = now(),
-                   queued_at = now(), by_operator = true, pinned_to = '', doubt_since = NULL,
+                   queued_at = now(), by_operator = true, doubt_since = NULL,
+                   -- After a 500 or 503, only that provider can tell whether it went all the same.
+                   pinned_to = CASE WHEN status = 'FAILED' AND pinned_to = ANY($4)
+                                        AND attempt IS DISTINCT FROM refused_attempt
+                                    THEN pinned_to ELSE '' END,
                    -- Dispatch then looks the contact up again, and asks the provider's log first.
                    reviewed_at = NULL,
                    contact_at = CASE WHEN contact_at IS NOT NULL THEN timestamptz '-infinity' END
@@ -171,7 +176,10 @@ async def _retry(
             ids,
             allowed,
             queued_before,
+            ledger.settings.email_providers,
         )
+        if ledger.restored and Status.IN_DOUBT not in allowed:
+            await restores.doubt_retried(connection, [row["id"] for row in rows])
         targets = [target(row["id"]) for row in rows]
         await audit.record_each(connection, actor, "notification.retry", targets, **detail)
         await db.notify(connection, "dispatch")
