@@ -11,7 +11,8 @@ tests:
       - { series: 'up{job="sendonce", instance="b"}', values: 0x180 }
       - { series: 'notification_database_up', values: 1x180 }
       - { series: 'notification_unhealthy_stages', values: 0x180 }
-      - { series: 'notification_warning_timestamp_seconds{warning="Kafka cannot be read"}', values: 0x180 }
+      - { series: 'notification_kafka_unreadable', values: 0x170 1x10 }
+      - { series: 'notification_contact_waits_total', values: 0x170 1+1x10 }
       - { series: 'notification_consumer_lag', values: 200x180 }
       - { series: 'notification_oldest_event_seconds', values: 2x180 }
       - { series: 'notification_oldest_due_seconds{channel="EMAIL"}', values: 30x180 }
@@ -80,7 +81,7 @@ tests:
     interval: 1m
     input_series:
       - { series: 'up{job="sendonce", instance="a"}', values: 1x180 }
-      - { series: 'notification_warning_timestamp_seconds{warning="Kafka cannot be read"}', values: 0+60x20 }
+      - { series: 'notification_kafka_unreadable', values: 1x20 }
     promql_expr_test:
       - <<: *firing
         eval_time: 20m
@@ -113,6 +114,16 @@ tests:
       - <<: *firing
         eval_time: 40m
         exp_samples: [{ labels: '{alertname="SendonceEventsWaiting", severity="page"}', value: 1 }]
+
+  - name: late messages wait for their contacts
+    interval: 1m
+    input_series:
+      - { series: 'up{job="sendonce", instance="a"}', values: 1x180 }
+      - { series: 'notification_contact_waits_total', values: 0+1x40 }
+    promql_expr_test:
+      - <<: *firing
+        eval_time: 40m
+        exp_samples: [{ labels: '{alertname="SendonceContactsAwaited", severity="page"}', value: 1 }]
 
   - name: the queue ages, and one of two providers is held
     interval: 1m

@@ -29,7 +29,7 @@ groups:
           runbook: docs/runbook.md#sendoncestageunhealthy
 
       - alert: SendonceKafkaUnreadable
-        expr: time() - max(notification_warning_timestamp_seconds{warning="Kafka cannot be read"}) < 120
+        expr: max(notification_kafka_unreadable) == 1
         for: 15m
         labels: { severity: page }
         annotations:
@@ -53,6 +53,15 @@ groups:
         annotations:
           summary: An event has waited {{ $value | humanizeDuration }} for its messages to be made.
           runbook: docs/runbook.md#sendonceeventswaiting
+
+      # Such a message is put off a minute at a time, and so is never long overdue.
+      - alert: SendonceContactsAwaited
+        expr: sum(increase(notification_contact_waits_total[5m])) > 0
+        for: 30m
+        labels: { severity: page }
+        annotations:
+          summary: Late messages have waited half an hour for the contact service.
+          runbook: docs/runbook.md#sendoncecontactsawaited
 
       # Quiet while an operator holds all of the channel's providers: they know.
       - alert: SendonceQueueAgeing

@@ -101,7 +101,7 @@ async def test_a_new_process_shows_every_series_that_rules_dashboard_and_docs_na
 
     async def once_kafka_is_missed():
         shown = await scrape(world)
-        return shown("database_up") and "Kafka cannot be read" in shown.text and shown
+        return shown("database_up") and shown("kafka_unreadable") and shown
 
     shown = await until(once_kafka_is_missed)
 
@@ -230,6 +230,42 @@ async def test_a_doubt_that_no_provider_can_settle_is_stuck_at_once(world):
     await until(lambda: world.sql("SELECT FROM notifications WHERE due_at IS NULL"))
 
     assert (await scrape(world))("stuck_doubts", channel="EMAIL") == 1
+
+
+async def test_messages_whose_provider_is_no_longer_set_up_show_as_stuck(world):
+    world.mailgun.fail(Fault(status=502), times=1)
+    world.mailgun.fail(Fault(status=503))
+    world.fcm.fail(Fault(status=503))
+    await world.start()
+    await world.post(event(), event("OrderDelivered"))
+    await until(lambda: world.sql("SELECT FROM delivery_attempts HAVING count(result) = 3"))
+    await world.stop()
+    await world.pass_time("2 hours")
+
+    await world.start(providers=["smtp"], fcm=None)
+    shown = await scrape(world)
+
+    assert shown("stuck_doubts", channel="EMAIL") == 1
+    assert shown("oldest_due_seconds", channel="EMAIL") > 3600
+    assert shown("oldest_due_seconds", channel="PUSH") > 3600
+    await world.pass_time("30 days")
+    await world.reach(IN_DOUBT=1, FAILED=1)
+    await world.reach("PUSH", FAILED=1)
+    assert world.smtp.count == 0
+
+
+async def test_a_late_message_that_waits_for_its_contact_is_counted(world):
+    await world.start([Stage.WEB, Stage.PLAN])
+    await world.post(event("OrderDelivered"))
+    await world.reach(QUEUED=1)
+    await world.pass_time("1 hour")
+    world.contacts.fail(Fault(status=503))
+    before = (await scrape(world))("contact_waits_total")
+
+    await world.start()
+    await until(lambda: world.sql("SELECT FROM notifications WHERE last_error LIKE 'Waiting%'"))
+
+    assert (await scrape(world))("contact_waits_total") > before
 
 
 async def test_a_provider_that_refuses_our_key_shows_as_paused(world):

@@ -246,6 +246,7 @@ class _Reader:
             remind("Kafka cannot be read", cause=self._explain(error))
         else:
             self._trouble = None
+        metrics.kafka_unreadable.set(self._trouble is not None)
         self._next_review = time.monotonic() + _REVIEW_SECONDS
 
     def _note(self, error: KafkaError) -> None:
