@@ -86,6 +86,22 @@ async def test_unset_traces_load_no_sdk_and_the_log_is_json_with_no_line_for_a_m
     assert said[said.index("ready") :] == ["ready", "stopped"]
 
 
+async def test_a_tracer_that_the_host_installs_sees_no_search(world):
+    instrumented = """
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider, export
+trace.set_tracer_provider(provider := TracerProvider())
+provider.add_span_processor(export.SimpleSpanProcessor(export.ConsoleSpanExporter()))
+import runpy; runpy.run_module("sendonce", run_name="__main__")
+"""
+    process = await world.spawn("--roles=web", program=("-c", instrumented))
+
+    await world.call("GET", "/api/v1/notifications?contact=ana.lopez@example.com")
+    await process.end()
+
+    assert "ana.lopez" not in process.log.read_text()
+
+
 def test_a_terminal_gets_a_readable_line_that_is_masked_too():
     ours, theirs = pty.openpty()
     program = (
