@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer
 from sendonce import check, config, crypto, templates
 from sendonce.demo.standins import Fault
 from sendonce.model import Misconfigured
-from tests.world import ADMIN_TOKEN
+from tests.world import ADMIN_TOKEN, Process, until
 
 
 async def run(world, trial=None, **settings):
@@ -103,6 +103,19 @@ async def test_a_wrong_mailgun_domain_is_named(world):
     assert failure.startswith("mailgun.domain: not found")
 
 
+async def test_a_start_that_finds_no_database_names_the_setting_and_waits(world, closed_port):
+    given = world.given(database_url=f"postgresql://app:hunter2-db@127.0.0.1:{closed_port}/app")
+    process = await Process.start(given, world.folder / "serve.log")
+    try:
+        said = await until(process.log.read_text)
+    finally:
+        code = await process.end()
+
+    assert "database_url: PostgreSQL cannot be reached" in said
+    assert "hunter2" not in said
+    assert code == 0
+
+
 async def test_a_database_that_does_not_exist_is_named(world):
     url = world.database_url.replace("/test_", "/gone_")
 
@@ -163,7 +176,7 @@ async def test_what_is_unset_but_needed_is_named(world):
     assert "smtp.url" in nothing_to_send_with
 
 
-async def test_the_identity_provider_must_be_named_as_it_names_itself(world):
+async def test_an_issuer_passes_exactly_when_sign_in_would_take_it(world):
     async def answer(request):
         own = str(request.url.origin())
         if request.path == "/keys":
@@ -183,8 +196,7 @@ async def test_the_identity_provider_must_be_named_as_it_names_itself(world):
             for given in (issuer, f"{issuer}/", f"{issuer}/realms/other")
         ]
 
-    assert right == []
-    assert slashed[0].startswith("oidc.issuer:")
+    assert right == slashed == []
     assert "404" in elsewhere[0]
 
 

@@ -5,18 +5,18 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Literal, get_args
 
 import asyncpg
 from msgspec import Struct
 
-from sendonce import consumer, db, embedded, http, providers, templates
+from sendonce import consumer, db, embedded, providers, templates
 from sendonce.config import Settings
 from sendonce.config.settings import EmailProvider
 from sendonce.contacts import ContactService
-from sendonce.evidence import IDS_PER_QUERY
-from sendonce.ledger import inspection
+from sendonce.evidence import CLOCK_SKEW, IDS_PER_QUERY
+from sendonce.ledger import opening
 from sendonce.masking import scrub
 from sendonce.model import (
     SUPPORT,
@@ -31,10 +31,9 @@ from sendonce.model import (
 )
 from sendonce.providers.interface import Log, LogUnavailable, Provider
 from sendonce.templates import drafts, folder, locales
+from sendonce.web.auth import IdentityProvider
 
-_OIDC_SECONDS = 5
 _LOG_POLL_SECONDS = 2
-_CLOCK_SKEW = timedelta(minutes=5)
 _TRIAL = Content("sendonce check", "This is a trial message from `sendonce check --send-to`.")
 
 Templates = Mapping[tuple[str, str], Content]
@@ -54,13 +53,14 @@ class Trial(Struct, frozen=True):
 
 
 async def run(settings: Settings, trial: Trial | None = None) -> list[Finding]:
-    attempts = [_attempt(name, _provider(settings, name, trial)) for name in _providers(settings)]
+    names = settings.provider_channels
+    attempts = [_attempt(name, _provider(settings, name, trial)) for name in names]
     if settings.kafka.bootstrap_servers:
         attempts.append(_attempt("kafka", _kafka(settings)))
     if settings.contacts.url:
         attempts.append(_attempt("contacts", _contacts(settings)))
     if settings.oidc.issuer:
-        attempts.append(_attempt("oidc", _oidc(settings.oidc.issuer)))
+        attempts.append(_attempt("oidc", _oidc(settings)))
     stored, outside = await asyncio.gather(_stored(settings), asyncio.gather(*attempts))
     return [Finding("settings", "ok", "valid"), *_unset(settings, trial), *stored, *outside]
 
@@ -132,10 +132,10 @@ async def _database(settings: Settings) -> tuple[str, Templates]:
         assert provided.database_url
         url = provided.database_url.get_secret_value()
         try:
-            if await inspection.awaits_migration(url):
+            if await db.awaits_migration(url):
                 return "the next start will bring its schema up to date", shipped
             async with await db.connect(url) as pool:
-                await inspection.rehearse_start(pool, provided)
+                await opening.rehearse(pool, provided)
                 return "it knows these keys and kinds", await _with_shipped(pool, shipped)
         except (*db.AWAY, asyncpg.PostgresError) as error:
             cause = scrub(str(error)) or type(error).__name__
@@ -204,28 +204,9 @@ async def _contacts(settings: Settings) -> str:
     return "the service answers"
 
 
-async def _oidc(issuer: str) -> str:
-    client = http.Client(_OIDC_SECONDS)
-
-    async def fetch(url: str) -> object:
-        reply = await client.call(url)
-        if isinstance(reply, http.Reply) and reply.status == 200:
-            return http.read_json(reply.body)
-        raise Misconfigured(f"oidc.issuer: {url} gives {scrub(str(reply))}; check the address")
-
-    try:
-        discovery = await fetch(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
-        if (named := http.text_at(discovery, "issuer")) != issuer:
-            raise Misconfigured(f"oidc.issuer: write it as the provider does: {scrub(named)!r}")
-        if not http.value_at(await fetch(http.text_at(discovery, "jwks_uri")), "keys"):
-            raise Misconfigured("oidc.issuer: it publishes no signing keys")
-    finally:
-        await client.close()
+async def _oidc(settings: Settings) -> str:
+    await IdentityProvider(settings.oidc).check()
     return "its signing keys can be read"
-
-
-def _providers(settings: Settings) -> list[str]:
-    return [*settings.email_providers, *(["fcm"] if settings.fcm.credentials_file else [])]
 
 
 async def _provider(settings: Settings, name: str, trial: Trial | None) -> str:
@@ -277,5 +258,5 @@ async def _look_up(log: Log, message_id: str, sent_at: datetime) -> list[Receipt
     """Ask as settling does: for a full batch of ids, with the one that must show in the middle."""
     ids = [uuid.uuid4().hex for _ in range(IDS_PER_QUERY)]
     ids.insert(len(ids) // 2, message_id)
-    page = await log.read(sent_at - _CLOCK_SKEW, datetime.now(UTC) + _CLOCK_SKEW, ids, None)
+    page = await log.read(sent_at - CLOCK_SKEW, datetime.now(UTC) + CLOCK_SKEW, ids, None)
     return page if isinstance(page, LogUnavailable) else page.receipts

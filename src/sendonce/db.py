@@ -5,6 +5,7 @@ import json
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import asyncpg
@@ -62,20 +63,33 @@ _MIGRATION_LOCK = int.from_bytes(b"sendonce")
 
 async def connect(url: str) -> Pool:
     """Open a pool on a database whose schema is up to date."""
+    pool = await _open(url)
     try:
-        pool = await asyncpg.create_pool(
+        async with ad_hoc(pool) as db:
+            for version, script in await _missing_migrations(db):
+                await db.execute(script.read_text("utf-8"))
+                await db.execute("INSERT INTO migrations VALUES ($1)", version)
+    except BaseException:
+        pool.terminate()
+        raise
+    return pool
+
+
+async def awaits_migration(url: str) -> bool:
+    """Whether `connect` would change this database. It refuses whatever `connect` would."""
+    async with await _open(url) as pool, rehearsal(pool) as db:
+        return bool(await _missing_migrations(db))
+
+
+async def _open(url: str) -> Pool:
+    try:
+        return await asyncpg.create_pool(
             url, min_size=1, max_size=12, timeout=5, command_timeout=60, init=_set_up, reset=_keep
         )
     except ValueError:
         raise Misconfigured("database_url: write postgresql://user:password@host/name") from None
     except (asyncpg.InvalidAuthorizationSpecificationError, asyncpg.InvalidCatalogNameError) as no:
         raise Misconfigured(f"database_url: {no}") from None
-    try:
-        await _migrate(pool)
-    except BaseException:
-        pool.terminate()
-        raise
-    return pool
 
 
 async def _set_up(db: "asyncpg.Connection[asyncpg.Record]") -> None:
@@ -86,35 +100,43 @@ async def _keep(_db: object) -> None:
     """asyncpg would spend a round trip on undoing `_set_up` after every use."""
 
 
-async def _migrate(pool: Pool) -> None:
+async def _missing_migrations(db: Connection) -> list[tuple[int, Traversable]]:
+    """In order. No other process migrates until this transaction ends."""
     scripts = {
         int(file.name.partition("_")[0]): file
         for file in (files("sendonce") / "migrations").iterdir()
         if file.name.endswith(".sql")
     }
-    async with ad_hoc(pool) as db:
-        if db.get_server_version().major < 15:
-            raise Misconfigured("database_url: PostgreSQL 15 or newer is needed")
-        if db.get_settings().server_encoding != "UTF8":
-            raise Misconfigured("database_url: the database's encoding must be UTF8")
-        await db.execute("SELECT pg_advisory_xact_lock($1)", _MIGRATION_LOCK)
-        try:
-            await db.execute("CREATE TABLE IF NOT EXISTS migrations (version int PRIMARY KEY)")
-        except asyncpg.InsufficientPrivilegeError as no:
-            raise Misconfigured(f"database_url: {no}; make this user the owner") from None
-        applied = await db.fetchval("SELECT coalesce(max(version), 0) FROM migrations")
-        if applied > max(scripts):
-            raise Misconfigured("database_url: a newer sendonce has migrated this database")
-        for version in sorted(scripts):
-            if version > applied:
-                await db.execute(scripts[version].read_text("utf-8"))
-                await db.execute("INSERT INTO migrations VALUES ($1)", version)
+    if db.get_server_version().major < 15:
+        raise Misconfigured("database_url: PostgreSQL 15 or newer is needed")
+    if db.get_settings().server_encoding != "UTF8":
+        raise Misconfigured("database_url: the database's encoding must be UTF8")
+    await db.execute("SELECT pg_advisory_xact_lock($1)", _MIGRATION_LOCK)
+    try:
+        await db.execute("CREATE TABLE IF NOT EXISTS migrations (version int PRIMARY KEY)")
+    except asyncpg.InsufficientPrivilegeError as no:
+        raise Misconfigured(f"database_url: {no}; make this user the owner") from None
+    applied = await db.fetchval("SELECT coalesce(max(version), 0) FROM migrations")
+    if applied > max(scripts):
+        raise Misconfigured("database_url: a newer sendonce has migrated this database")
+    return [(version, scripts[version]) for version in sorted(scripts) if version > applied]
 
 
 @asynccontextmanager
 async def transaction(pool: Pool) -> AsyncIterator[Connection]:
     async with pool.acquire() as db, db.transaction():
         yield db
+
+
+@asynccontextmanager
+async def rehearsal(pool: Pool) -> AsyncIterator[Connection]:
+    """A transaction that is always rolled back."""
+    async with pool.acquire() as db:
+        await (begun := db.transaction()).start()
+        try:
+            yield db
+        finally:
+            await begun.rollback()
 
 
 @asynccontextmanager

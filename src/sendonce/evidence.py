@@ -11,7 +11,7 @@ from sendonce.providers.interface import Log, LogUnavailable
 from sendonce.telemetry.logs import remind
 
 IDS_PER_QUERY = 50
-_CLOCK_SKEW = timedelta(minutes=5)
+CLOCK_SKEW = timedelta(minutes=5)
 _LONGEST_WAIT = timedelta(minutes=1)
 
 
@@ -26,9 +26,9 @@ class LogReader:
     async def look_up(self, message_ids: Sequence[str], since: datetime) -> set[str | None] | None:
         """Record what the log shows of these messages and return their ids. None: it failed."""
         now = datetime.now(UTC)
-        since = max(since, now - self.retention) - _CLOCK_SKEW
+        since = max(since, now - self.retention) - CLOCK_SKEW
         shown: set[str | None] = set()
-        async for page in self.pages(since, now + _CLOCK_SKEW, message_ids):
+        async for page in self.pages(since, now + CLOCK_SKEW, message_ids):
             if page is None:
                 return None
             shown.update(receipt.message_id for receipt in page)

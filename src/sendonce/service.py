@@ -21,7 +21,7 @@ from sendonce.loops import Loops, insist
 from sendonce.model import Stage
 from sendonce.plan import Planner
 from sendonce.telemetry import traces
-from sendonce.telemetry.logs import log
+from sendonce.telemetry.logs import log, remind
 from sendonce.web import Context, create_app, server
 
 _GRACE_SECONDS = 3  # Past the last call's timeout, to store its outcome.
@@ -83,7 +83,7 @@ async def running(
             stack.push_async_callback(contacts.close)
         listener = stack.enter_context(server.bind(settings.http))
 
-        ledger = await insist(lambda: stack.enter_async_context(open_ledger(settings)))
+        ledger = await _open_ledger(stack, settings)
         await insist(partial(templates.install_shipped, ledger.pool))
         await insist(partial(pauses.register, ledger, [adapter.name for adapter in adapters]))
 
@@ -119,6 +119,20 @@ async def running(
             loops.stop()
             longest = max([settings.delivery.send_timeout, *(each.timeout for each in adapters)])
             await asyncio.wait(draining, timeout=longest.total_seconds() + _GRACE_SECONDS)
+
+
+async def _open_ledger(stack: AsyncExitStack, settings: Settings) -> Ledger:
+    """A wrong host looks just like a server that is not up yet, so name the setting and wait."""
+    while True:
+        try:
+            return await stack.enter_async_context(open_ledger(settings))
+        except db.AWAY as error:
+            remind(
+                "database_url: PostgreSQL cannot be reached; check its host and port. "
+                "Nothing starts until it answers",
+                cause=str(error) or type(error).__name__,
+            )
+            await asyncio.sleep(0.5)
 
 
 async def _watch(name: str, work: Coroutine[Any, Any, None], loops: Loops) -> None:

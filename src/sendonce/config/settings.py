@@ -21,6 +21,7 @@ from sendonce.config.values import (
     Timezone,
     Url,
 )
+from sendonce.model import Channel
 
 EmailProvider = Literal["mailgun", "smtp", "resend"]
 Concurrency = Annotated[int, Field(ge=1, le=10_000)]
@@ -245,6 +246,12 @@ class Settings(Section):
     def email_providers(self) -> tuple[EmailProvider, ...]:
         """Those in use, in the order of failover."""
         return self.email.providers or self._with_credentials()
+
+    @property
+    def provider_channels(self) -> dict[str, Channel]:
+        """Every provider in use: email in the order of failover, then push."""
+        push = {"fcm": Channel.PUSH} if self.fcm.credentials_file else {}
+        return {**dict.fromkeys(self.email_providers, Channel.EMAIL), **push}
 
     def _with_credentials(self) -> tuple[EmailProvider, ...]:
         credentials: dict[EmailProvider, object] = {

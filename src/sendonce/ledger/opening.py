@@ -47,11 +47,23 @@ async def open_ledger(settings: Settings, *, check_kinds: bool = True) -> AsyncI
             await asyncio.wait_for(pool.close(), 2)
 
 
-async def _unlock(connection: db.Connection, settings: Settings, process: UUID) -> Vault:
+async def rehearse(pool: db.Pool, settings: Settings) -> None:
+    """Raise what a start would for a missing key or a changed kind, and bind neither."""
+    async with db.rehearsal(pool) as connection:
+        await _keyring(connection, settings)
+        await kinds.remember(connection, settings.routes)
+
+
+async def _keyring(connection: db.Connection, settings: Settings) -> Keyring:
     keyring = Keyring([key.get_secret_value() for key in settings.encryption_keys])
     for key in await connection.fetch("SELECT id FROM keys"):
         if key["id"] not in keyring.key_ids:
             raise missing_key(key["id"])
+    return keyring
+
+
+async def _unlock(connection: db.Connection, settings: Settings, process: UUID) -> Vault:
+    keyring = await _keyring(connection, settings)
     keyring.current = await processes.report(connection, process, keyring)
     await connection.execute(
         "INSERT INTO installation (hash_key) VALUES ($1) ON CONFLICT DO NOTHING",

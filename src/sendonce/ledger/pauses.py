@@ -124,7 +124,7 @@ async def providers(ledger: Ledger) -> list[Provider]:
     known = {name: state for name, *state in rows}
     return [
         Provider(name, channel, *known.get(name, [False]))
-        for name, channel in _set_up(ledger).items()
+        for name, channel in ledger.settings.provider_channels.items()
     ]
 
 
@@ -153,13 +153,8 @@ async def release(ledger: Ledger, name: str, *, actor: str) -> Provider:
     return await _provider(ledger, name)
 
 
-def _set_up(ledger: Ledger) -> dict[str, Channel]:
-    push = {"fcm": Channel.PUSH} if ledger.settings.fcm.credentials_file else {}
-    return {**dict.fromkeys(ledger.settings.email_providers, Channel.EMAIL), **push}
-
-
 def _checked(ledger: Ledger, name: str) -> str:
-    if name not in (names := _set_up(ledger)):
+    if name not in (names := ledger.settings.provider_channels):
         raise NotFound(
             f"name: no such provider is set up (there are: {', '.join(names) or 'none'})",
             code="PROVIDER_NOT_FOUND",

@@ -139,16 +139,13 @@ def _events(reading: gauges.Reading) -> Iterator[Metric]:
 
 def _pauses(settings: Settings, reading: gauges.Reading) -> Metric:
     # The ledger also remembers providers that are no longer set up.
-    channels: dict[str, Channel] = dict.fromkeys(settings.email_providers, Channel.EMAIL)
-    if settings.fcm.credentials_file:
-        channels["fcm"] = Channel.PUSH
     return _family(
         "provider_paused",
         "Whether a provider is paused.",
         ["provider", "channel", "cause"],
         [
             ([name, channel, cause], paused)
-            for name, channel in channels.items()
+            for name, channel in settings.provider_channels.items()
             for cause, paused in zip(("fault", "operator"), reading.pauses[name], strict=True)
         ],
     )

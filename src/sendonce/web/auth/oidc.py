@@ -12,6 +12,8 @@ from msgspec import Struct
 
 from sendonce import http
 from sendonce.config.settings import Oidc
+from sendonce.masking import scrub
+from sendonce.model import Misconfigured
 from sendonce.telemetry.logs import remind
 from sendonce.web.problems import Unauthenticated, Unavailable
 
@@ -33,8 +35,6 @@ class Discovery(Struct, frozen=True):
     jwks_uri: str
     authorization_endpoint: str | None = None
     token_endpoint: str | None = None
-    userinfo_endpoint: str | None = None
-    end_session_endpoint: str | None = None
 
 
 class _Keys(Struct, frozen=True):
@@ -57,6 +57,14 @@ class IdentityProvider:
 
     async def discovery(self) -> Discovery:
         return (await self._current()).discovery
+
+    async def check(self) -> None:
+        """Raise Misconfigured unless its tokens can be verified."""
+        keys = await self._fetch()
+        if isinstance(keys, str):
+            raise Misconfigured(scrub(keys))
+        if not keys.signing:
+            raise Misconfigured("oidc.issuer: it publishes no signing keys")
 
     async def access_claims(self, token: str) -> dict[str, Any]:
         claims = await self.verify(token, self._audience)
