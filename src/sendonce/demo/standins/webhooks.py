@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Callable
 
-import aiohttp
+from sendonce import http
 
 Signed = tuple[bytes, dict[str, str]]
 """A webhook's body and headers."""
@@ -27,7 +27,8 @@ class Webhooks:
         """By status; 0 stands for no answer. None is tried again."""
         self._random = random.Random(0)
         self._posting: set[asyncio.Task[None]] = set()
-        self._session: aiohttp.ClientSession | None = None
+        self._client: http.Client | None = None
+        self._slots = asyncio.Semaphore(100)
 
     def post(self, sign: Callable[[], Signed]) -> None:
         if not self.url or self._random.random() < self.dropped:
@@ -48,18 +49,13 @@ class Webhooks:
         for task in self._posting:
             task.cancel()
         await self.drain()
-        if self._session:
-            await self._session.close()
+        if self._client:
+            await self._client.close()
+            self._client = None
 
     async def _post(self, url: str, signed: Signed, delay: float) -> None:
         await asyncio.sleep(delay)
-        self._session = self._session or aiohttp.ClientSession(
-            headers={"Content-Type": "application/json"}
-        )
-        body, headers = signed
-        try:
-            async with self._session.post(url, data=body, headers=headers) as response:
-                await response.read()
-                self.answers[response.status] += 1
-        except (aiohttp.ClientError, TimeoutError):
-            self.answers[0] += 1
+        self._client = self._client or http.Client(60, {"Content-Type": "application/json"})
+        async with self._slots:
+            reply = await self._client.call(url, *signed)
+        self.answers[reply.status if isinstance(reply, http.Reply) else 0] += 1

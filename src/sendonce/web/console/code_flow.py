@@ -9,7 +9,6 @@ from functools import partial
 from urllib.parse import quote_plus, urlencode
 
 from msgspec import Struct, field
-from yarl import URL
 
 from sendonce import http
 from sendonce.model import NotFound
@@ -40,18 +39,17 @@ class CodeFlow:
         """Where to send the browser."""
         challenge = base64.urlsafe_b64encode(hashlib.sha256(self._ours.verifier.encode()).digest())
         endpoint = _offered((await self._provider.discovery()).authorization_endpoint)
-        return str(
-            endpoint.update_query(
-                response_type="code",
-                client_id=self._client_id,
-                redirect_uri=self._return_to,
-                scope="openid profile",
-                state=self._ours.state,
-                nonce=self._ours.nonce,
-                code_challenge=challenge.decode().rstrip("="),
-                code_challenge_method="S256",
-            )
-        )
+        query = {
+            "response_type": "code",
+            "client_id": self._client_id,
+            "redirect_uri": self._return_to,
+            "scope": "openid profile",
+            "state": self._ours.state,
+            "nonce": self._ours.nonce,
+            "code_challenge": challenge.decode().rstrip("="),
+            "code_challenge_method": "S256",
+        }
+        return endpoint + ("&" if "?" in endpoint else "?") + urlencode(query)
 
     async def finish(self, answer: Mapping[str, str]) -> Principal:
         if not secrets.compare_digest(answer.get("state", "").encode(), self._ours.state.encode()):
@@ -92,7 +90,7 @@ class CodeFlow:
         endpoint = _offered((await self._provider.discovery()).token_endpoint)
         client = http.Client(_TIMEOUT, headers)
         try:
-            reply = await client.call(str(endpoint), urlencode(form).encode())
+            reply = await client.call(endpoint, urlencode(form).encode())
         finally:
             await client.close()
         if isinstance(reply, http.NoReply):
@@ -104,7 +102,7 @@ class CodeFlow:
         return grant
 
 
-def _offered(endpoint: str | None) -> URL:
+def _offered(endpoint: str | None) -> str:
     if not endpoint:
         raise Unavailable("The identity provider does not offer the authorization-code flow.")
-    return URL(endpoint)
+    return endpoint
