@@ -29,8 +29,12 @@ setting stops the start, and is named.
 COMMANDS = """\
 # Commands
 
-Every command but `demo` takes `--config FILE`. Those that print take `--json`. An error is one line
-on standard error; the exit code is 2 for a wrong setting or argument, and 1 for any other failure.
+- Every command takes `--config FILE`, by default `$SENDONCE_CONFIG`. `demo` and `keys generate`
+  read no settings.
+- All but `demo` and `serve` take `--json`, and then print one JSON document, in the API's shapes.
+  Counts, hints and progress go to standard error.
+- An error is one line on standard error. The exit code is 2 for a wrong setting or argument, and 1
+  for any other failure.
 """
 
 

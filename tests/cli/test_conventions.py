@@ -1,3 +1,4 @@
+import base64
 import subprocess
 import sys
 from importlib.metadata import version
@@ -11,18 +12,33 @@ from sendonce.cli import output
 
 def commands(command, path=()):
     if not hasattr(command, "commands"):
-        yield path, {name for parameter in command.params for name in parameter.opts}
+        yield " ".join(path), [each for each in command.params if each.param_type_name == "option"]
     for name, each in getattr(command, "commands", {}).items():
         yield from commands(each, (*path, name))
 
 
-def test_every_command_takes_config_and_each_that_reports_json():
-    options = dict(commands(typer.main.get_command(cli.app)))
+OPTIONS = dict(commands(typer.main.get_command(cli.app)))
 
-    del options["keys", "generate"]  # It is for making the settings.
-    assert [path for path, names in options.items() if "--config" not in names] == []
-    without_json = {path[0] for path, names in options.items() if "--json" not in names}
-    assert without_json <= {"demo", "serve", "keys", "kinds", "ledger"}
+
+def without(option):
+    return {name for name, own in OPTIONS.items() if not any(option in each.opts for each in own)}
+
+
+def test_every_command_takes_config_and_each_that_reports_json():
+    assert without("--config") == set()
+    assert without("--json") == {"demo", "serve"}
+
+
+def test_every_option_says_what_it_is_for():
+    shown = [(name, each) for name, own in OPTIONS.items() for each in own if not each.hidden]
+
+    assert [(name, each.opts) for name, each in shown if not each.help] == []
+
+
+async def test_a_key_can_be_made_before_its_settings_file(sendonce, tmp_path):
+    made = await sendonce.json("keys", "generate", "--config", tmp_path / "not-yet.toml")
+
+    assert len(base64.b64decode(made["key"])) == 32
 
 
 def test_help_loads_none_of_the_service():
@@ -32,11 +48,11 @@ def test_help_loads_none_of_the_service():
     loaded = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {
-        "aiohttp",
         "asyncio",
         "asyncpg",
         "fastapi",
         "pydantic",
+        "pyreqwest",
         "rich",
         "structlog",
     }
@@ -63,7 +79,7 @@ async def test_a_mistake_is_one_line_that_names_it(sendonce, tmp_path):
     mistakes = {
         ("sned",): "Did you mean 'send'",
         ("notifications", "--status", "lost"): "--status",
-        ("notifications", "--from", "yesterday"): "2027-01-15",
+        ("notifications", "--from", "yesterday"): "ISO 8601",
         ("notifications", "--size", "201"): "size",
         ("notifications", "--cursor", "x"): "cursor",
         ("notifications", "show", 10**30): "no such notification",

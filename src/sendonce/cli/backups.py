@@ -8,27 +8,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sendonce.cli.output import Json, actor, cell, print_json
+from sendonce.cli.output import Json, actor, cell, print_json, report
 from sendonce.cli.running import Config, loaded, plain_errors, with_ledger
+from sendonce.cli.searching import moment
 
 if TYPE_CHECKING:
     from sendonce.config import Settings
     from sendonce.ledger import Ledger
 
 
-def _moment(text: str) -> datetime:
-    from sendonce.normalise.values import Unreadable, moment
-
-    try:
-        return moment(text, "it")
-    except Unreadable as cause:
-        raise typer.BadParameter(str(cause)) from None
-
-
 TakenAt = Annotated[
     datetime | None,
     typer.Option(
-        parser=_moment,
+        parser=moment,
         metavar="TIME",
         help="When the backup began; an earlier time is safe. Default: that of its newest event.",
     ),
@@ -53,7 +45,7 @@ def _folder(settings: "Settings") -> Path:
     return embedded.Cluster(settings.data_dir or embedded.default_data_dir()).folder
 
 
-def backup(file: Path, config: Config = None) -> None:
+def backup(file: Path, as_json: Json = False, config: Config = None) -> None:
     """Dump the embedded database, while it runs. The file is of no use without the keys."""
     from sendonce.embedded import backups
     from sendonce.model import NotFound
@@ -64,7 +56,8 @@ def backup(file: Path, config: Config = None) -> None:
             raise NotFound(f"There is no database in {folder}; check data_dir.")
     with loaded(config) as settings:
         backups.dump(settings, file)
-    typer.echo(f"Wrote {cell(file)}. Keep a copy of the encryption keys, apart from it.")
+    said = f"Wrote {file}. Keep a copy of the encryption keys, apart from it."
+    report({"file": typer.format_filename(file)}, as_json, said)
 
 
 def restore(
@@ -132,9 +125,9 @@ async def _declare(taken_at: datetime | None, ledger: "Ledger") -> tuple[datetim
     return since, doubts, bool(kafka.bootstrap_servers)
 
 
-def caught_up(config: Config = None) -> None:
+def caught_up(as_json: Json = False, config: Config = None) -> None:
     """After a restore: the publishers have repeated all that they will."""
     from sendonce.ledger import restores
 
     with_ledger(config, lambda ledger: restores.end_repeats(ledger, actor()))
-    typer.echo("Events without a time count as new again.")
+    report({"caughtUp": True}, as_json, "Events without a time count as new again.")

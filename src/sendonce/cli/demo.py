@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sendonce.cli.running import plain_errors
+from sendonce.cli.running import UnreadConfig, plain_errors
 
 if TYPE_CHECKING:
     from sendonce.demo.standins import Outside
@@ -29,7 +29,7 @@ def demo(
         int | None, typer.Option(min=0, max=65535, help="Default: 8090, or any that is free.")
     ] = None,
     once: Annotated[bool, typer.Option("--once", help="Play the orders, then exit.")] = False,
-    _config: Annotated[str | None, typer.Option("--config", hidden=True)] = None,
+    _config: UnreadConfig = None,
 ) -> None:
     """Play sample orders through the whole service, locally.
 

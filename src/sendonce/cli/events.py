@@ -24,7 +24,9 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="Ours, or an event id that
 def _filter(
     order_id: OrderId = None,
     user_id: UserId = None,
-    outcome: Annotated[EventOutcome | None, typer.Option(case_sensitive=False)] = None,
+    outcome: Annotated[
+        EventOutcome | None, typer.Option(case_sensitive=False, help="Such as stale or failed.")
+    ] = None,
     event_id: Annotated[str | None, typer.Option(metavar="ID", help="The publisher's.")] = None,
     waiting: Annotated[bool, typer.Option("--waiting", help="Still to be planned.")] = False,
     event_type: EventType = None,

@@ -2,12 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-import typer
-
 from sendonce.cli.backups import embedded_settings
 from sendonce.cli.groups import group
-from sendonce.cli.output import Json, actor, print_json, print_table
-from sendonce.cli.running import Config, with_ledger
+from sendonce.cli.output import Json, actor, print_json, print_table, report
+from sendonce.cli.running import Config, UnreadConfig, with_ledger
 
 if TYPE_CHECKING:
     from sendonce.ledger import Ledger
@@ -42,15 +40,16 @@ def _advice(key: "Key") -> str:
 
 
 @app.command()
-def generate() -> None:
+def generate(as_json: Json = False, _config: UnreadConfig = None) -> None:
     """Print a new key, for `encryption_keys`."""
     from sendonce import crypto
 
-    typer.echo(crypto.new_key())
+    key = crypto.new_key()
+    report({"key": key}, as_json, key)
 
 
 @app.command()
-def add(config: Config = None) -> None:
+def add(as_json: Json = False, config: Config = None) -> None:
     """Put a new key first in the embedded database's file of keys."""
     from sendonce import db
     from sendonce.embedded import keys
@@ -68,6 +67,7 @@ def add(config: Config = None) -> None:
             await processes.lock(connection)
             await db.audit(connection, actor(), "key.add", "keys")
             keys.add(file := ledger.settings.data_dir / "encryption_keys")
-        typer.echo(f"Added a key to {file}. Back that file up, and restart `sendonce serve`.")
+        said = f"Added a key to {file}. Back that file up, and restart `sendonce serve`."
+        report({"file": str(file)}, as_json, said)
 
     with_ledger(config, add_to_file)

@@ -26,7 +26,9 @@ def _filter(
     order_id: OrderId = None,
     user_id: UserId = None,
     contact: Annotated[str | None, typer.Option(help="An email address or a push token.")] = None,
-    status: Annotated[Status | None, typer.Option(case_sensitive=False)] = None,
+    status: Annotated[
+        Status | None, typer.Option(case_sensitive=False, help="Such as FAILED or IN_DOUBT.")
+    ] = None,
     channel: OnChannel = None,
     event_type: EventType = None,
     since: Since = None,
@@ -151,7 +153,9 @@ def abandon_all(where: "Filter", bulk: searching.Bulk, config: Config = None) ->
 def counts(
     since: Since = None,
     until: Until = None,
-    step: Annotated[Literal["hour", "day"], typer.Option(help="What one row covers.")] = "hour",
+    step: Annotated[
+        Literal["hour", "day"], typer.Option(help="A row for each hour or day.")
+    ] = "hour",
     channel: OnChannel = None,
     event_type: EventType = None,
     as_json: Json = False,

@@ -23,6 +23,8 @@ Config = Annotated[
     Path | None,
     typer.Option("--config", metavar="FILE", help="A TOML file. Default: $SENDONCE_CONFIG."),
 ]
+# For a command that reads no settings, so that a script can pass the option to every command.
+UnreadConfig = Annotated[Path | None, typer.Option("--config", hidden=True)]
 
 
 @contextmanager

@@ -22,23 +22,31 @@ T = TypeVar("T")
 Command = Callable[..., None]
 
 
-def _time(typed: str) -> datetime:
+def moment(typed: str) -> datetime:
+    """Read as the API reads a time."""
+    from sendonce.normalise import values
+
     try:
-        return datetime.fromisoformat(typed.strip())
-    except ValueError:
-        raise typer.BadParameter("write 2027-01-15 or 2027-01-15T09:30:00Z") from None
+        return values.moment(typed, "it")
+    except values.Unreadable as cause:
+        raise typer.BadParameter(str(cause)) from None
 
 
-OrderId = Annotated[str | None, typer.Option("--order-id", "--order", metavar="ID")]
-UserId = Annotated[str | None, typer.Option("--user-id", "--user", metavar="ID")]
+OrderId = Annotated[
+    str | None,
+    typer.Option("--order-id", "--order", metavar="ID", help="The whole id, as in events."),
+]
+UserId = Annotated[
+    str | None, typer.Option("--user-id", "--user", metavar="ID", help="A buyer or a seller.")
+]
 EventType = Annotated[str | None, typer.Option(metavar="TYPE", help="Such as OrderShipped.")]
-OnChannel = Annotated[Channel | None, typer.Option(case_sensitive=False)]
+OnChannel = Annotated[Channel | None, typer.Option(case_sensitive=False, help="Default: both.")]
 Since = Annotated[
     datetime | None,
-    typer.Option("--from", parser=_time, metavar="TIME", help="ISO 8601. UTC if it has no zone."),
+    typer.Option("--from", parser=moment, metavar="TIME", help="Such as 2027-01-15T09:30, in UTC."),
 ]
 Until = Annotated[
-    datetime | None, typer.Option("--to", parser=_time, metavar="TIME", help="Not included.")
+    datetime | None, typer.Option("--to", parser=moment, metavar="TIME", help="Not included.")
 ]
 
 
@@ -111,11 +119,12 @@ class Bulk:
         if result.matched:
             output.confirm(f"{verb} {so_many}?", self.yes)
             with output.progress(verb, result.matched) as advance:
-                steps = [0]
+                shown = 0
 
                 def note(done: int, _total: int) -> None:
-                    advance(done - steps[-1])
-                    steps.append(done)
+                    nonlocal shown
+                    advance(done - shown)
+                    shown = done
 
                 result = await act(progress=note)
         result.dry_run = False

@@ -22,7 +22,9 @@ app = group("Keep the list of addresses that nothing is sent to.")
 def search(
     paging: "Paging",
     contact: Annotated[str | None, typer.Option(help="An address, a domain or a token.")] = None,
-    channel: Annotated[Channel, typer.Option(case_sensitive=False)] = Channel.EMAIL,
+    channel: Annotated[
+        Channel, typer.Option(case_sensitive=False, help="PUSH lists device tokens.")
+    ] = Channel.EMAIL,
     as_json: Json = False,
     config: Config = None,
 ) -> None:

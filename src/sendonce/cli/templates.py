@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sendonce.config import Settings
     from sendonce.db import Pool
     from sendonce.templates import Deletion, Template
+    from sendonce.templates.views import TemplateVersion
 
 T = TypeVar("T")
 
@@ -31,9 +32,11 @@ Folder = Annotated[Path, typer.Argument(metavar="FOLDER")]
 
 @dataclass(frozen=True)
 class Edits:
-    subject: Annotated[str | None, typer.Option(help="A push's title.")] = None
-    text: Annotated[Path | None, typer.Option(metavar="FILE", help="A push's body.")] = None
-    html: Annotated[Path | None, typer.Option(metavar="FILE")] = None
+    subject: Annotated[str | None, typer.Option(help="The subject, or a push's title.")] = None
+    text: Annotated[Path | None, typer.Option(metavar="FILE", help="Text, or a push's body.")] = (
+        None
+    )
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="The HTML part.")] = None
 
     async def apply(self, pool: "Pool", key: str, locale: str) -> tuple[Content, int]:
         """The current version with the given parts replaced, and its number."""
@@ -70,16 +73,10 @@ def _with_templates(config: Path | None, work: Callable[["Pool", "Settings"], Aw
     return with_ledger(config, run)
 
 
-def _shown(version: "Template | Deletion") -> dict[str, Any]:
-    content: Content | None = getattr(version, "content", None)
-    return {
-        "key": version.key,
-        "locale": version.locale,
-        "version": version.version,
-        **{part: getattr(content, part, None) for part in ("subject", "text", "html")},
-        "author": version.author,
-        "createdAt": version.created_at,
-    }
+def _shown(version: "Template | Deletion") -> "TemplateVersion":
+    from sendonce.templates.views import TemplateVersion
+
+    return TemplateVersion.of(version)
 
 
 def _print_versions(versions: "Sequence[Template | Deletion]", as_json: bool, empty: str) -> None:
@@ -89,8 +86,8 @@ def _print_versions(versions: "Sequence[Template | Deletion]", as_json: bool, em
         return
     rows = [
         (
-            *(item[name] for name in ("key", "locale", "version", "author", "createdAt")),
-            "(deleted)" if item["subject"] is None else item["subject"],
+            *(item.key, item.locale, item.version, item.author, item.created_at),
+            "(deleted)" if item.text is None else item.subject,
         )
         for item in items
     ]
@@ -154,7 +151,10 @@ def preview(
     key: Key,
     locale: Locale,
     edits: Edits,
-    event: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: a sample.")] = None,
+    event: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The event to render it on. Default: a sample."),
+    ] = None,
     show_html: ShowHtml = False,
     as_json: Json = False,
     config: Config = None,

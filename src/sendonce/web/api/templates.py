@@ -1,17 +1,16 @@
 """Templates: their versions, a preview and a test send."""
 
-from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
 from msgspec import Meta, Struct
-from msgspec.structs import astuple
 
 from sendonce import templates
 from sendonce.ledger.support.asking import View
 from sendonce.ledger.support.notifications import Text
 from sendonce.model import Content
 from sendonce.rehearsal import Rehearsal
+from sendonce.templates.views import TemplateVersion
 from sendonce.web.api import wire
 from sendonce.web.api.document import described
 from sendonce.web.auth import Editor
@@ -22,19 +21,6 @@ router = APIRouter(prefix="/api/v1/templates", tags=["templates"])
 Key = Annotated[str, Path(examples=["order.shipped.email"])]
 Locale = Annotated[str, Path(examples=["en"])]
 BaseVersion = Annotated[int, Meta(description="The one that you edited: 409 if it has changed.")]
-
-
-class Template(View):
-    """In a list of versions, one whose `text` is null is a deletion."""
-
-    key: str
-    locale: str
-    version: int
-    subject: str | None
-    text: str | None
-    html: str | None
-    author: str
-    created_at: datetime
 
 
 class Draft(Struct, rename="camel", kw_only=True):
@@ -73,26 +59,18 @@ class Preview(View):
 _READ_ONLY = ("key", "locale", "version", "author", "createdAt")
 
 
-def _shown(each: templates.Template | templates.Deletion) -> Template:
-    subject, text, html = (
-        astuple(each.content) if isinstance(each, templates.Template) else [None] * 3
-    )
-    return Template(
-        each.key, each.locale, each.version, subject, text, html, each.author, each.created_at
-    )
-
-
-@router.get("", **described(list[Template]))
+@router.get("", **described(list[TemplateVersion]))
 async def list_templates(context: Ctx, _: Editor) -> Response:
-    return wire.reply([_shown(each) for each in await templates.current(context.ledger.pool)])
+    current = await templates.current(context.ledger.pool)
+    return wire.reply([TemplateVersion.of(each) for each in current])
 
 
-@router.get("/{key}/{locale}", **described(Template))
+@router.get("/{key}/{locale}", **described(TemplateVersion))
 async def get_template(key: Key, locale: Locale, context: Ctx, _: Editor) -> Response:
-    return wire.reply(_shown(await templates.get(context.ledger.pool, key, locale)))
+    return wire.reply(TemplateVersion.of(await templates.get(context.ledger.pool, key, locale)))
 
 
-@router.put("/{key}/{locale}", **described(Template, body=Edit, errors=[409, 422]))
+@router.put("/{key}/{locale}", **described(TemplateVersion, body=Edit, errors=[409, 422]))
 async def publish_template(
     key: Key, locale: Locale, request: Request, context: Ctx, caller: Editor
 ) -> Response:
@@ -102,7 +80,7 @@ async def publish_template(
         actor=caller.name,
         base_version=edit.base_version,
     )
-    return wire.reply(_shown(published))
+    return wire.reply(TemplateVersion.of(published))
 
 
 @router.delete("/{key}/{locale}", **described(errors=[409]))
@@ -112,14 +90,16 @@ async def delete_template(key: Key, locale: Locale, context: Ctx, caller: Editor
     await templates.delete(ledger.pool, ledger.settings, key, locale, actor=caller.name)
 
 
-@router.get("/{key}/{locale}/versions", **described(list[Template]))
+@router.get("/{key}/{locale}/versions", **described(list[TemplateVersion]))
 async def list_template_versions(key: Key, locale: Locale, context: Ctx, _: Editor) -> Response:
     """Newest first."""
     versions = await templates.history(context.ledger.pool, key, locale)
-    return wire.reply([_shown(each) for each in versions])
+    return wire.reply([TemplateVersion.of(each) for each in versions])
 
 
-@router.post("/{key}/{locale}/rollback", **described(Template, body=Rollback, errors=[409, 422]))
+@router.post(
+    "/{key}/{locale}/rollback", **described(TemplateVersion, body=Rollback, errors=[409, 422])
+)
 async def roll_back_template(
     key: Key, locale: Locale, request: Request, context: Ctx, caller: Editor
 ) -> Response:
@@ -130,7 +110,7 @@ async def roll_back_template(
         actor=caller.name,
         base_version=wanted.base_version,
     )
-    return wire.reply(_shown(published))
+    return wire.reply(TemplateVersion.of(published))
 
 
 @router.post("/{key}/{locale}/preview", **described(Preview, body=Draft))
