@@ -16,7 +16,7 @@ from tests.world import ADMIN_TOKEN, until
 
 pytestmark = pytest.mark.filterwarnings("error::DeprecationWarning:sendonce")
 
-OPEN = {"/healthz", "/readyz", "/metrics", "/openapi.json"}
+OPEN = {"/", "/healthz", "/readyz", "/metrics", "/openapi.json"}
 # The first match counts. A route that none names is for admins alone.
 ROLES = {
     r"POST /events": "publisher",

@@ -90,7 +90,7 @@ async def test_a_complaint_is_found_by_each_key_as_people_paste_it(world):
     assert push["role"] == "seller"
     assert "token-s-1" not in str(await get(world, f"notifications/{push['id']}"))
     assert "order-9912?" in (await get(world, "notifications", orderId="#9912"))["hint"]
-    assert "not by the number" in (await get(world, "events", orderId="77"))["hint"]
+    assert "found by their id" in (await get(world, "events", orderId="77"))["hint"]
 
 
 async def test_a_timeline_tells_an_orders_story_and_outlives_its_data(world):

@@ -50,6 +50,12 @@ async def test_bad_input_gets_a_page_that_names_the_cause(world, visitor):
     assert (await admin.post(TEMPLATE, text="x" * (5 << 20))).status == 413
 
 
+async def test_the_address_that_serve_prints_leads_to_the_console(world, visitor):
+    await world.start([Stage.WEB])
+
+    assert "Admin token" in (await visitor().get("/")).text
+
+
 async def test_the_later_of_two_editors_keeps_their_draft_and_overwrites_nothing(world, visitor):
     await world.start([Stage.WEB])
     first, second = await visitor().with_token(), await visitor().with_token()
@@ -114,10 +120,33 @@ async def test_the_search_box_tells_orders_users_and_devices_apart(world, visito
         ("Ana <ana@example.com>", "1 message<"),
         ("her-phone", "1 message<"),
         ("bo@example.com", "No message matches"),
-        ("#42", "Did you mean 42?"),
         (" ", "4 messages"),
     ]:
         assert shown in (await admin.post("/admin/log/search", q=typed)).text, typed
+
+
+async def test_a_number_opens_its_order_unless_it_could_mean_two(world, visitor):
+    await world.start([Stage.WEB])
+    admin = await visitor().with_token()
+    old = (datetime.now(UTC) - timedelta(days=9)).isoformat()
+    await world.post(email(9912), email(7), event(order="return-7"), email(8, occurredAt=old))
+
+    for typed, order in [("9912", "order-9912"), ("# 9912", "order-9912"), ("8", "order-8")]:
+        assert (await admin.post("/admin/log/search", q=typed)).url.query["id"] == order
+    assert "Did you mean order-7 or return-7?" in (await admin.post("/admin/log/search", q=7)).text
+    assert (await admin.post("/admin/log/search", q="912")).status == 404
+
+
+async def test_a_rejected_record_needs_a_person_for_a_day(world, visitor):
+    await world.start([Stage.WEB])
+    admin = await visitor().with_token()
+    await world.post({"type": "OrderShipped"})
+    assert "could not be read" in (await admin.get("/admin")).text
+
+    await world.sql("UPDATE processed_events SET received_at = now() - interval '25 hours'")
+
+    assert "Nothing needs you" in (await admin.get("/admin")).text
+    assert "1 event" in (await admin.get("/admin/events?outcome=rejected")).text
 
 
 async def test_a_bulk_action_shows_its_count_first_and_asks_again_if_it_grows(world, visitor):

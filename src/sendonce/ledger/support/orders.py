@@ -1,26 +1,43 @@
-"""What to say when a search by order finds nothing."""
+"""Customers quote an order's number. That is encrypted, so only its id can be searched for."""
 
 import re
 
 from sendonce import db
 
 
-async def hint(connection: db.Connection, order_id: str) -> str:
-    """Customers quote an order's number. Only its id is searchable: the number is encrypted."""
-    known = "SELECT order_id FROM sends WHERE order_id = ANY($1) LIMIT 1"
-    if await connection.fetchval(known, [order_id]):
-        return "This order is known, but nothing matches. Its timeline shows what became of it."
-    recent = await connection.fetchval(
-        """SELECT array(SELECT order_id FROM processed_events WHERE order_id IS NOT NULL
-                        ORDER BY id DESC LIMIT 20)"""
-    )
-    number = order_id.lstrip("#№ ")
-    prefixes = {"", *(re.sub(r"\d+$", "", each) for each in recent)}
+async def numbered(connection: db.Connection, number: str) -> list[str]:
+    """The orders whose id is this number, alone or behind a prefix that recent orders have."""
+    number = number.lstrip("#№ ")
+    prefixes = {"", *(re.sub(r"\d+$", "", each) for each in await _recent(connection))}
     guesses = [prefix + each for prefix in prefixes for each in (number, number.lower())]
-    if likely := await connection.fetchval(known, guesses):
-        return f"No order has this id. Did you mean {likely}?"
-    example = f", such as {recent[0]}," if recent else ""
+    return await _known(connection, guesses)
+
+
+async def hint(connection: db.Connection, order_id: str) -> str:
+    """What to say when a search by order finds nothing."""
+    if await _known(connection, [order_id]):
+        return "This order is known, but nothing matches. Its timeline shows what became of it."
+    if likely := await numbered(connection, order_id):
+        return f"No order has this id. Did you mean {' or '.join(likely)}?"
+    recent = await _recent(connection)
+    example = f", such as {recent[0]}" if recent else ""
     return (
-        f"Orders are found by their id{example} and not by the number that the customer sees. "
-        "Without the id, search by user or by address."
+        f"Orders are found by their id{example}, which may differ from the number that the "
+        "customer sees. Without the id, search by user or by address."
     )
+
+
+async def _known(connection: db.Connection, ids: list[str]) -> list[str]:
+    rows = await connection.fetch(
+        """SELECT order_id FROM sends WHERE order_id = ANY($1)
+           UNION SELECT order_id FROM processed_events WHERE order_id = ANY($1) ORDER BY 1""",
+        ids,
+    )
+    return [order_id for (order_id,) in rows]
+
+
+async def _recent(connection: db.Connection) -> list[str]:
+    rows = await connection.fetch(
+        "SELECT order_id FROM processed_events WHERE order_id IS NOT NULL ORDER BY id DESC LIMIT 20"
+    )
+    return [order_id for (order_id,) in rows]

@@ -11,7 +11,10 @@ from sendonce.model import Channel
 
 
 class Attention(View):
-    """Counts of events stop at 10,000. `doubts` are those that will not settle by themselves."""
+    """Counts of events stop at 10,000. `doubts` are those that will not settle by themselves.
+
+    No action clears a rejected event, so only the last day's are counted.
+    """
 
     failed: int
     doubts: int
@@ -65,9 +68,11 @@ async def now(ledger: Ledger) -> Overview:
             """WITH counted AS (
                    SELECT array(
                        SELECT (SELECT count(*) FROM (
-                           SELECT FROM processed_events
-                           WHERE outcome = wanted AND outcome <> 'accepted'
-                           ORDER BY id LIMIT $2) e)
+                           SELECT received_at FROM processed_events
+                           -- With `=`, the planner may walk the whole log backwards by its id.
+                           WHERE outcome BETWEEN wanted AND wanted AND outcome <> 'accepted'
+                           ORDER BY outcome DESC, id DESC LIMIT $2) e
+                           WHERE wanted <> 'rejected' OR received_at > now() - interval '1 day')
                        FROM unnest('{failed,partial,stale,rejected}'::text[]) wanted) AS events)
                SELECT (SELECT count(*) FROM notifications WHERE status = 'IN_DOUBT'
                            AND (due_at IS NULL OR doubt_since < now() - $1::interval)),

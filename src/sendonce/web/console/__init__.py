@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fastapi import FastAPI
+from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.routing import Route
 
@@ -42,7 +43,11 @@ def install(app: FastAPI) -> None:
     for module in (signing_in, overview, log, messages, events, editing, suppressing, auditing):
         console.include_router(module.router)
     console.mount("/admin/static", StaticFiles(directory=Path(__file__).parent / "static"))
-    app.router.routes += [Route("/admin", console), Route("/admin/{rest:path}", console)]
+    app.router.routes += [
+        Route("/", lambda _request: RedirectResponse("/admin")),
+        Route("/admin", console),
+        Route("/admin/{rest:path}", console),
+    ]
 
 
 def add_link(app: FastAPI, label: str, href: str) -> None:

@@ -7,8 +7,9 @@ from typing import Literal
 
 from fastapi import APIRouter, Response
 
+from sendonce import db
 from sendonce.ledger import suppressions
-from sendonce.ledger.support import actions, asking, events, log, timelines
+from sendonce.ledger.support import actions, asking, events, log, orders, timelines
 from sendonce.ledger.support.asking import Paging
 from sendonce.ledger.support.notifications import ALLOWED_FROM, Action
 from sendonce.model import Invalid, NotFound
@@ -36,7 +37,11 @@ async def search(visit: Operator) -> Response:
         return visit.go(url(router.prefix, userId=typed))
     if "@" in typed or await _is_contact(visit, typed):
         return visit.go(url(router.prefix, contact=visit.seal_contact(asking.contact(typed))))
-    hint = (await log.search(ledger, log.Filter(order_id=typed), _ONE)).hint
+    async with db.ad_hoc(ledger.pool) as connection:
+        if len(likely := await orders.numbered(connection, typed)) == 1:
+            saying = f"No order has exactly that id. The closest is {likely[0]}."
+            return visit.go(url(f"{router.prefix}/order", id=likely[0]), saying)
+        hint = await orders.hint(connection, typed)
     return visit.page("no_match.html", 404, searched=typed, hint=hint)
 
 
