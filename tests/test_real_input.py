@@ -166,12 +166,15 @@ async def test_the_largest_events_are_stored_and_planned_a_few_at_a_time(world):
     await world.reach(SENT=30)
 
 
-async def test_of_tokens_too_long_to_keep_the_newest_get_their_push(world):
-    tokens = [f"{n}-".ljust(4096, "x") for n in range(100)]
-    world.contacts.add("u-1", push_tokens=tokens)
+async def test_a_contact_past_its_limits_keeps_its_newest_tokens_or_says_why_not(world):
+    tokens = [f"{n}-".ljust(4096, "x") for n in range(40)]
+    world.contacts.add("large", push_tokens=tokens[:20])
+    world.contacts.add("too large", push_tokens=tokens)
     await world.start()
 
-    await world.post(event())
+    await world.post(event(user="large"), event(order="order-2", user="too large"))
     await world.idle()
 
-    assert sorted(push.to for push in world.fcm.taken) == tokens[-7:]
+    assert sorted(push.to for push in world.fcm.taken) == tokens[13:20]
+    [(reason,)] = await world.sql("SELECT reason FROM processed_events WHERE outcome = 'failed'")
+    assert "larger than" in reason

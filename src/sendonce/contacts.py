@@ -13,6 +13,7 @@ from sendonce.masking import scrub
 from sendonce.model import Contact, Misconfigured
 
 _CONCURRENCY = 100
+_LARGEST_CONTACT = 128 * 1024
 _USERS_TO_OPEN = 5
 _PROBE_SECONDS = 1.0
 _MOST_SUSPECTS = 10_000
@@ -38,7 +39,7 @@ class ContactService:
         headers = {"Accept": "application/json"}
         if settings.token:
             headers["Authorization"] = f"Bearer {settings.token.get_secret_value()}"
-        self._client = http.Client(settings.timeout.total_seconds(), headers)
+        self._client = http.Client(settings.timeout.total_seconds(), headers, _LARGEST_CONTACT + 1)
         self._token = _client_credentials(settings)
         self._slots = asyncio.Semaphore(_CONCURRENCY)
         self._breaker = _Breaker()
@@ -104,6 +105,8 @@ class ContactService:
 def _read(reply: http.Reply) -> Contact | NoContact | Away:
     # No reason quotes the body: it is personal data, and reasons are stored in the clear.
     if reply.status == 200:
+        if len(reply.body) > _LARGEST_CONTACT and reply.body.lstrip().startswith(b"{"):
+            return NoContact(f"the contact is larger than {_LARGEST_CONTACT:,} bytes")
         document = http.read_json(reply.body)
         if document is None and reply.body.strip() not in (b"null", b""):
             return Away("the contact service's answer is not JSON")

@@ -56,8 +56,13 @@ class NoReply(Struct, frozen=True):
 class Client:
     """Connections to one service. Its users bound how many calls are in flight."""
 
-    def __init__(self, timeout: float, headers: Mapping[str, str] | None = None) -> None:
-        self._timeout = timeout
+    def __init__(
+        self,
+        timeout: float,
+        headers: Mapping[str, str] | None = None,
+        largest_reply: int = _LARGEST_REPLY,
+    ) -> None:
+        self._timeout, self._largest_reply = timeout, largest_reply
         self._client = (
             ClientBuilder()
             .timeout(timedelta(seconds=timeout))
@@ -95,7 +100,7 @@ class Client:
             if within:
                 request = request.timeout(timedelta(seconds=within))
             async with request.build_streamed() as reply:
-                content = await reply.body_reader.read(_LARGEST_REPLY)
+                content = await reply.body_reader.read(self._largest_reply)
                 return Reply(reply.status, reply.get_header, bytes(content or b""))
         except Exception as error:
             return self._failure(url, error)

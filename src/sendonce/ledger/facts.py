@@ -61,6 +61,6 @@ async def holders(connection: db.Connection, facts: Sequence[Fact]) -> dict[Fact
            FROM unnest($1::text[], $2::text[], $3::text[]) AS fact (order_id, kind, per),
            LATERAL (SELECT * FROM sends WHERE order_id = fact.order_id AND kind = fact.kind
                     AND (fact.per = '' OR per IN ('', fact.per)) ORDER BY slot LIMIT 1) s""",
-        *db.columns(facts),
+        *db.columns(set(facts)),
     )
     return {Fact(*row[:3]): Holder(*row[3:]) for row in rows}
