@@ -1,11 +1,14 @@
 """What each of a provider's answers leads to."""
 
+import asyncio
+import json
 from datetime import timedelta
 
 import pytest
 
+from sendonce import intake
 from sendonce.demo.standins import Fault
-from sendonce.model import Stage
+from sendonce.model import Record, Stage
 from tests.world import event, until
 
 QUICK = {"retry_delays": ["10ms", "10ms", "10ms"]}
@@ -46,6 +49,37 @@ async def test_four_dispatchers_that_start_together_make_one_call_each(world):
     await world.reach(SENT=200)
 
     assert len(world.mailgun.calls) == len(world.mailgun.copies) == 200
+
+
+async def test_one_fact_taken_by_two_services_at_once_is_told_once(world):
+    services = [await world.start() for _ in range(2)]
+    records = [Record(json.dumps(event(eventId=f"e-{n}")).encode(), "test") for n in range(2)]
+
+    taken = await asyncio.gather(
+        *(intake.take(each.ledger, [one]) for each, one in zip(services, records, strict=True))
+    )
+    await world.idle()
+
+    assert sorted(arrival.outcome for [arrival] in taken) == ["accepted", "duplicate"]
+    assert (world.mailgun.count, world.fcm.count) == (1, 1)
+
+
+async def test_three_dispatchers_make_one_retry_and_not_before_it_is_due(world):
+    world.mailgun.fail(Fault(status=503), times=1)
+    for _ in range(3):
+        await world.start(delivery={"retry_delays": ["30m"]})
+    first, second = emails(2)
+    await world.post(first)
+    await world.mailgun.wait_for_calls(1)
+    await world.reach(QUEUED=1)
+
+    await world.pass_time("29 min")
+    await world.post(second)  # It wakes them all, and would queue behind a retry that was due.
+    await world.reach(QUEUED=1, SENT=1)
+    await world.pass_time("5 min")
+    await world.reach(SENT=2)
+
+    assert [call.to.partition("@")[0] for call in world.mailgun.calls] == ["u-0", "u-1", "u-0"]
 
 
 async def test_a_refused_message_is_called_once(world):

@@ -74,6 +74,8 @@ async def test_refusals_are_told_apart_and_never_repeated(provider, stand_in, na
 async def test_no_connection_is_no_doubt_and_passes(provider, stand_in):
     await provider.send(message())
     await stand_in.stop()
+    # The HTTP client learns of the close in a thread of its own, and gives no sign of it.
+    await asyncio.sleep(0.2)
 
     outcome = await provider.send(message())
 
