@@ -107,7 +107,10 @@ def retry(
                 raise Conflict(f"{refusal} Pass --confirm for that.") from None
             raise
 
-    output.report(with_ledger(config, work), as_json, f"Notification {id} is queued again.")
+    retried = with_ledger(config, work)
+    held = retried.status is Status.IN_DOUBT
+    state = f"in doubt. {retried.last_error}" if held else "queued again."
+    output.report(retried, as_json, f"Notification {id} is {state}")
 
 
 @app.command()

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from sendonce.ledger import suppressions
 from sendonce.ledger.support import actions, notifications
-from sendonce.model import Channel
+from sendonce.model import Channel, Status
 from sendonce.web.console import rendering
 from sendonce.web.console.visits import Operator
 
@@ -29,8 +29,10 @@ async def html(visit: Operator, id: int) -> Response:
 
 @router.post("/{id}/retry")
 async def retry(visit: Operator, id: int) -> Response:
-    await actions.retry(visit.ledger, id, actor=visit.actor, confirm="confirm" in visit.given)
-    return visit.go(f"{router.prefix}/{id}", "Queued again.")
+    confirm = "confirm" in visit.given
+    retried = await actions.retry(visit.ledger, id, actor=visit.actor, confirm=confirm)
+    held = retried.status is Status.IN_DOUBT
+    return visit.go(f"{router.prefix}/{id}", "Held as a doubt." if held else "Queued again.")
 
 
 @router.post("/{id}/abandon")
