@@ -22,7 +22,7 @@ from sendonce.providers.interface import Provider
 from sendonce.telemetry import metrics, traces
 from sendonce.telemetry.logs import log
 
-_BATCH = 250
+_BATCH = 500
 _PACED_SECONDS = 0.1  # Under a rate limit, one claim covers this much sending.
 _PROBE_REVIEWED_WITHIN = timedelta(seconds=2)
 _NOT_YET = Withheld(Status.QUEUED, "")
