@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -39,14 +40,14 @@ async def large(
     await _provide(data, notifications, queued)
     if seconds:
         async with open_rig() as rig, _flat_out(rig, processes) as service:
-            empty = await _measure(service, seconds)
-        async with open_rig(data=data) as rig:
-            await _date_the_queue(rig, timedelta(hours=1) * late)
-            async with _flat_out(rig, processes, retention=history.FOR_EVER) as service:
-                full = await _measure(service, seconds)
-        name = f"{notifications:,} and {queued:,} queued"
-        title = f"Throughput as the log grows{', the queue an hour late' if late else ''}"
-        report.table(title, _against({"empty": empty, name: full}))
+            runs = {"empty": await _measure(service, seconds)}
+        for name, due_in in (("queue waiting", timedelta(days=1)), ("queue due", timedelta(0))):
+            async with open_rig(data=data) as rig:
+                await _date_the_queue(rig, timedelta(hours=1) * late, due_in)
+                async with _flat_out(rig, processes, retention=history.FOR_EVER) as service:
+                    runs[name] = await _measure(service, seconds)
+        title = f"Throughput with {notifications:,} logged and {queued:,} queued"
+        report.table(f"{title}{', an hour late' if late else ''}", _against(runs))
     if requests:
         async with open_rig(data=data) as rig:
             service = Sendonce(rig, Tuning(1))
@@ -107,12 +108,14 @@ async def _provide(data: Path, notifications: int, queued: int) -> None:
         mark.touch()
 
 
-async def _date_the_queue(rig: Rig, age: timedelta) -> None:
+async def _date_the_queue(rig: Rig, age: timedelta, due_in: timedelta) -> None:
     """A late message costs a second look-up, so a kept queue must not age by chance."""
     await rig.pool.execute(
-        """UPDATE notifications SET queued_at = at, reviewed_at = at, contact_at = at
+        """UPDATE notifications SET queued_at = at, reviewed_at = at, contact_at = at,
+               due_at = at + $2
            FROM (SELECT now() - $1::interval) moment (at) WHERE status = 'QUEUED'""",
         age,
+        due_in,
     )
     await rig.pool.execute("VACUUM ANALYZE notifications")
     await rig.pool.execute("CHECKPOINT")
@@ -120,10 +123,7 @@ async def _date_the_queue(rig: Rig, age: timedelta) -> None:
 
 @asynccontextmanager
 async def _flat_out(rig: Rig, processes: int, **settings: Any) -> AsyncIterator[Sendonce]:
-    """A warm service, given new events as fast as it both plans them and sends as many messages.
-
-    So a queue keeps its length, and every stage does its share of each message that is counted.
-    """
+    """A warm service, given new events as fast as it both plans them and sends as many messages."""
     service, stream, earlier = Sendonce(rig, Tuning(processes)), Stream(None), rig.tally().messages
 
     async def feed() -> None:
@@ -145,9 +145,12 @@ async def _flat_out(rig: Rig, processes: int, **settings: Any) -> AsyncIterator[
 
 
 async def _measure(service: Sendonce, seconds: int) -> Row:
-    meter = service.meter()
+    """Behind a queue that is due, sending can outrun planning, so both are counted."""
+    latest = partial(service.rig.pool.fetchval, "SELECT last_value FROM messages_id_seq")
+    before, meter = await latest(), service.meter()
     await asyncio.sleep(seconds)
-    return meter()
+    run = meter()
+    return {"planned a second": (await latest() - before) / seconds} | run
 
 
 def _against(runs: dict[str, Row]) -> list[Row]:

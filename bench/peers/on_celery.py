@@ -17,7 +17,7 @@ from bench.peers.handler import READY, Handler, Peer
 
 
 class Celery(Peer):
-    best = Tuning(2, 100, 16)
+    best = Tuning(2, 200, 16)
     sweep = [
         Tuning(processes, *rest)
         for processes in (1, 2, 3)

@@ -13,7 +13,7 @@ from bench.peers.handler import READY, Handler, Peer
 
 
 class Pgqueuer(Peer):
-    best = Tuning(2, 1600, 400)
+    best = Tuning(3, 1600, 400)
     sweep = [
         Tuning(processes, *rest)
         for processes in (1, 2, 3)
@@ -41,6 +41,7 @@ class Pgqueuer(Peer):
 class PgqueuerBatched(Pgqueuer):
     """Beyond what the queue offers: the jobs in flight share their writes, as sendonce's do."""
 
+    best = Tuning(2, 1600, 400)
     batched = True
 
 

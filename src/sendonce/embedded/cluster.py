@@ -28,9 +28,8 @@ _PARAMETERS = {
     "max_connections": "200",
     "shared_buffers": "256MB",
     # Rare checkpoints mean few full-page writes.
-    "max_wal_size": "2GB",
+    "max_wal_size": "4GB",
     "checkpoint_timeout": "15min",
-    "wal_compression": "on",
     # Every message leaves dead rows at the head of the queue.
     "autovacuum_naptime": "10s",
     "autovacuum_vacuum_cost_limit": "1000",
