@@ -7,7 +7,7 @@ import pytest
 
 from sendonce import intake
 from sendonce.demo.standins import Fault
-from sendonce.ledger import erasure, people
+from sendonce.ledger.privacy import erasure, people
 from sendonce.model import Record, Stage
 from tests.world import event, until
 

@@ -3,7 +3,7 @@
 import pytest
 
 from sendonce.demo.standins import Fault
-from sendonce.ledger import pauses
+from sendonce.ledger.providers import pauses
 from sendonce.ledger.support import actions
 from tests.world import event, until
 

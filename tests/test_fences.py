@@ -7,7 +7,8 @@ import pytest
 
 from sendonce.demo.standins import Fault
 from sendonce.dispatch.verdicts import Call, judge
-from sendonce.ledger import pauses, planning, sending
+from sendonce.ledger.flow import planning, sending
+from sendonce.ledger.providers import pauses
 from sendonce.ledger.support import actions
 from sendonce.model import Accepted, Channel, Content, Stage, TryLater
 from tests.world import event, until

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from sendonce import intake
-from sendonce.ledger import facts
+from sendonce.ledger.flow import facts
 from sendonce.model import Fact, Misconfigured, Record
 from tests.world import event
 

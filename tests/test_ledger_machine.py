@@ -31,7 +31,8 @@ from sendonce import config, crypto, intake, settle, templates
 from sendonce.dispatch.review import Reviewer
 from sendonce.dispatch.verdicts import Call, Withheld, judge
 from sendonce.evidence import LogReader
-from sendonce.ledger import counts, doubts, open_ledger, receipts, sending
+from sendonce.ledger import counts, open_ledger
+from sendonce.ledger.flow import doubts, receipts, sending
 from sendonce.ledger.support import actions
 from sendonce.model import Accepted, Conflict, ReceiptKind, Record, Status, Webhook
 from sendonce.plan import Planner

@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from sendonce.ledger import arrivals, doubts, facts, planning, receipts, reviews, sending
+from sendonce.ledger.flow import arrivals, doubts, facts, planning, receipts, reviews, sending
 from tests.world import event
 
 LARGE = {

@@ -10,7 +10,7 @@ import pytest
 
 from sendonce import intake
 from sendonce.demo.standins import Fault
-from sendonce.ledger import planning
+from sendonce.ledger.flow import planning
 from sendonce.model import Record
 from sendonce.normalise import MAX_EVENT_BYTES, MAX_ID_LENGTH
 from tests.world import event

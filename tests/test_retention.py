@@ -3,7 +3,8 @@
 import json
 
 from sendonce.demo.standins import Fault
-from sendonce.ledger import counts, retention
+from sendonce.ledger import counts
+from sendonce.ledger.privacy import retention
 from sendonce.ledger.support import events, notifications
 from sendonce.model import Stage
 from sendonce.upkeep import Purge

@@ -7,7 +7,8 @@ import signal
 import pytest
 
 from sendonce import crypto
-from sendonce.ledger import processes, rotation
+from sendonce.ledger import processes
+from sendonce.ledger.privacy import rotation
 from sendonce.ledger.support import log
 from sendonce.model import Misconfigured, Stage
 from tests.world import event, until
@@ -22,7 +23,7 @@ NOT_SEALED = {
 HURRIED = """
 import datetime, sendonce.ledger.processes as p
 p.BEAT_SECONDS, p.SILENCE = 0.2, datetime.timedelta(seconds=2)
-import sendonce.ledger.rotation as r, sendonce.upkeep as u, sendonce.cli as c
+import sendonce.ledger.privacy.rotation as r, sendonce.upkeep as u, sendonce.cli as c
 r._BATCH, u._KEYS_SECONDS, u._REST = 20, 0.1, 1
 c.main()
 """

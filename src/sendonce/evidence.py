@@ -3,7 +3,8 @@
 from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime, timedelta
 
-from sendonce.ledger import Ledger, receipts
+from sendonce.ledger import Ledger
+from sendonce.ledger.flow import receipts
 from sendonce.masking import scrub
 from sendonce.model import Receipt
 from sendonce.pacing import Pacer

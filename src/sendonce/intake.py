@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from sendonce import normalise
 from sendonce.config import Settings
-from sendonce.ledger import Ledger, arrivals
-from sendonce.ledger.arrivals import Arrival
+from sendonce.ledger import Ledger
+from sendonce.ledger.flow import arrivals
+from sendonce.ledger.flow.arrivals import Arrival
 from sendonce.loops import portions
 from sendonce.model import Event, EventOutcome, Record, Unusable
 from sendonce.telemetry import metrics, traces

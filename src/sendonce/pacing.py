@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import AsyncIterator
 from datetime import timedelta
 
-from sendonce.ledger import Ledger, turns
+from sendonce.ledger import Ledger
+from sendonce.ledger.providers import turns
 
 # Turns are spread a little wider than the rate needs. That margin is how late a call may be,
 # here and on its way, without crowding into the next second.

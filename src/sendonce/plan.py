@@ -7,8 +7,9 @@ from datetime import timedelta
 from sendonce import addresses
 from sendonce.config.routes import Leg
 from sendonce.contacts import Away, ContactService, NoContact
-from sendonce.ledger import Ledger, planning
-from sendonce.ledger.planning import Draft, Pending, Plan
+from sendonce.ledger import Ledger
+from sendonce.ledger.flow import planning
+from sendonce.ledger.flow.planning import Draft, Pending, Plan
 from sendonce.loops import Loops, portions
 from sendonce.model import BUYER, SUPPORT, Channel, Contact, Details
 from sendonce.telemetry import metrics, traces

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from sendonce import db, providers, templates
-from sendonce.ledger import Ledger, pauses, suppressions
-from sendonce.ledger.support import asking
-from sendonce.ledger.support.asking import View
+from sendonce.ledger import Ledger, asking
+from sendonce.ledger.asking import View
+from sendonce.ledger.providers import pauses, suppressions
 from sendonce.masking import mask, scrub
 from sendonce.model import (
     Accepted,

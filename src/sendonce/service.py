@@ -16,7 +16,8 @@ from sendonce import db, dispatch, intake, providers, settle, templates, upkeep
 from sendonce.config import Settings
 from sendonce.consumer import Consumer
 from sendonce.contacts import ContactService
-from sendonce.ledger import Ledger, open_ledger, pauses
+from sendonce.ledger import Ledger, open_ledger
+from sendonce.ledger.providers import pauses
 from sendonce.loops import Loops, insist
 from sendonce.model import Stage
 from sendonce.plan import Planner

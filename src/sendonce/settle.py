@@ -6,8 +6,10 @@ from datetime import timedelta
 from functools import partial
 
 from sendonce.evidence import IDS_PER_QUERY, LogReader
-from sendonce.ledger import Ledger, doubts, provider_logs, receipts
-from sendonce.ledger.doubts import Doubt
+from sendonce.ledger import Ledger
+from sendonce.ledger.flow import doubts, receipts
+from sendonce.ledger.flow.doubts import Doubt
+from sendonce.ledger.providers import provider_logs
 from sendonce.loops import Loops, Step
 from sendonce.providers.interface import Provider
 

@@ -5,7 +5,9 @@ import time
 from datetime import timedelta
 from functools import partial
 
-from sendonce.ledger import Ledger, counts, retention, rotation, turns
+from sendonce.ledger import Ledger, counts
+from sendonce.ledger.privacy import retention, rotation
+from sendonce.ledger.providers import turns
 from sendonce.loops import Loops
 
 _REST = 10  # While there is sending to do, chores rest this many times as long as they work.

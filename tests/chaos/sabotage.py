@@ -1,7 +1,7 @@
 """`sendonce`, but with a job queue's answer to a lease that has run out: do it again."""
 
 from sendonce.cli import main
-from sendonce.ledger import doubts
+from sendonce.ledger.flow import doubts
 
 
 async def requeue(ledger, _repeating):

@@ -109,7 +109,7 @@ def restored(taken_at: TakenAt = None, as_json: Json = False, config: Config = N
 
 async def _declare(taken_at: datetime | None, ledger: "Ledger") -> tuple[datetime, int, bool]:
     from sendonce import consumer, providers
-    from sendonce.ledger import restores
+    from sendonce.ledger.flow import restores
     from sendonce.model import Channel
 
     adapters = providers.build(ledger.settings)
@@ -127,7 +127,7 @@ async def _declare(taken_at: datetime | None, ledger: "Ledger") -> tuple[datetim
 
 def caught_up(as_json: Json = False, config: Config = None) -> None:
     """After a restore: the publishers have repeated all that they will."""
-    from sendonce.ledger import restores
+    from sendonce.ledger.flow import restores
 
     with_ledger(config, lambda ledger: restores.end_repeats(ledger, actor()))
     report({"caughtUp": True}, as_json, "Events without a time count as new again.")

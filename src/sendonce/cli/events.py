@@ -13,7 +13,7 @@ from sendonce.cli.searching import EventType, OrderId, Since, Until, UserId
 from sendonce.model import EventOutcome
 
 if TYPE_CHECKING:
-    from sendonce.ledger.support.asking import Paging
+    from sendonce.ledger.asking import Paging
     from sendonce.ledger.support.events import Filter
 
 app = group("Find the events that were read, and retry or release them.")

@@ -9,7 +9,7 @@ from sendonce.cli.running import Config, UnreadConfig, with_ledger
 
 if TYPE_CHECKING:
     from sendonce.ledger import Ledger
-    from sendonce.ledger.rotation import Key
+    from sendonce.ledger.privacy.rotation import Key
 
 app = group("Show and rotate the encryption keys.")
 
@@ -17,7 +17,7 @@ app = group("Show and rotate the encryption keys.")
 @app.command("list")
 def list_keys(as_json: Json = False, config: Config = None) -> None:
     """Show how far a rotation has come, and which keys may go."""
-    from sendonce.ledger import rotation
+    from sendonce.ledger.privacy import rotation
 
     keys = with_ledger(config, rotation.keys)
     if as_json:

@@ -53,7 +53,7 @@ def import_facts(
 async def _import(
     file: Path, dry_run: bool, day_first: bool | None, ledger: "Ledger"
 ) -> dict[str, Any]:
-    from sendonce.ledger import imports
+    from sendonce.ledger.flow import imports
     from sendonce.model import Invalid
     from sendonce.normalise import history
 

@@ -14,7 +14,7 @@ from sendonce.model import Channel, Conflict, Status
 
 if TYPE_CHECKING:
     from sendonce.ledger import Ledger
-    from sendonce.ledger.support.asking import Paging
+    from sendonce.ledger.asking import Paging
     from sendonce.ledger.support.log import Filter, Notification
 
 app = group("Find messages, and retry, abandon or repeat them.")

@@ -17,7 +17,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="mailgun, smtp, resend
 @app.command("list")
 def states(as_json: Json = False, config: Config = None) -> None:
     """List those that are set up: email in the order of failover, then push."""
-    from sendonce.ledger import pauses
+    from sendonce.ledger.providers import pauses
 
     providers = with_ledger(config, pauses.providers)
     if as_json:
@@ -34,7 +34,7 @@ def states(as_json: Json = False, config: Config = None) -> None:
 @app.command()
 def pause(name: Name, as_json: Json = False, config: Config = None) -> None:
     """Stop sending through one, in every process, until it is resumed."""
-    from sendonce.ledger import pauses
+    from sendonce.ledger.providers import pauses
 
     provider = with_ledger(config, lambda ledger: pauses.hold(ledger, name, actor=output.actor()))
     output.report(provider, as_json, f"{provider.name} is paused.")
@@ -43,7 +43,7 @@ def pause(name: Name, as_json: Json = False, config: Config = None) -> None:
 @app.command()
 def resume(name: Name, as_json: Json = False, config: Config = None) -> None:
     """End a pause, whether an operator or a fault began it."""
-    from sendonce.ledger import pauses
+    from sendonce.ledger.providers import pauses
 
     actor = output.actor()
     provider = with_ledger(config, lambda ledger: pauses.release(ledger, name, actor=actor))

@@ -22,7 +22,8 @@ def purge(as_json: Json = False, config: Config = None) -> None:
 
 async def _purge(ledger: "Ledger") -> int:
     from sendonce import db
-    from sendonce.ledger import counts, retention
+    from sendonce.ledger import counts
+    from sendonce.ledger.privacy import retention
     from sendonce.upkeep import Purge
 
     async with db.transaction(ledger.pool) as connection:

@@ -15,8 +15,8 @@ from sendonce.model import Channel
 
 if TYPE_CHECKING:
     from sendonce.ledger import Ledger
+    from sendonce.ledger.asking import Page, Paging
     from sendonce.ledger.support import bulk
-    from sendonce.ledger.support.asking import Page, Paging
 
 T = TypeVar("T")
 Command = Callable[..., None]
@@ -76,7 +76,7 @@ def paging(
     size: Annotated[int, typer.Option(help="At most 200.")] = 50,
     cursor: Annotated[str | None, typer.Option(help="Go on where a page ended.")] = None,
 ) -> "Paging":
-    from sendonce.ledger.support.asking import Paging
+    from sendonce.ledger.asking import Paging
 
     return Paging(page, size, cursor)
 

@@ -17,7 +17,7 @@ from sendonce.cli.running import Config, opened, plain_errors, with_ledger
 
 if TYPE_CHECKING:
     from sendonce.ledger import Ledger
-    from sendonce.ledger.arrivals import Arrival
+    from sendonce.ledger.flow.arrivals import Arrival
     from sendonce.model import Record
 
 _BATCH = 1000

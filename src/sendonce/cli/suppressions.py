@@ -12,7 +12,7 @@ from sendonce.cli.running import Config, with_ledger
 from sendonce.model import Channel
 
 if TYPE_CHECKING:
-    from sendonce.ledger.support.asking import Paging
+    from sendonce.ledger.asking import Paging
 
 app = group("Keep the list of addresses that nothing is sent to.")
 
@@ -29,7 +29,7 @@ def search(
     config: Config = None,
 ) -> None:
     """List or search them, newest first. Only masked forms are kept."""
-    from sendonce.ledger import suppressions
+    from sendonce.ledger.providers import suppressions
 
     searching.print_page(
         with_ledger(config, lambda ledger: suppressions.search(ledger, contact, channel, paging)),
@@ -47,7 +47,7 @@ def add(
     config: Config = None,
 ) -> None:
     """Send no more email to an address."""
-    from sendonce.ledger import suppressions
+    from sendonce.ledger.providers import suppressions
 
     work = partial(suppressions.add_address, address=address, reason=reason, actor=output.actor())
     entry = with_ledger(config, work)
@@ -61,7 +61,7 @@ def remove(
     config: Config = None,
 ) -> None:
     """Take one off the list. What was skipped meanwhile stays skipped."""
-    from sendonce.ledger import suppressions
+    from sendonce.ledger.providers import suppressions
 
     entry = with_ledger(
         config, lambda ledger: suppressions.remove(ledger, which, actor=output.actor())

@@ -16,7 +16,7 @@ UserId = Annotated[str, typer.Argument(metavar="USER_ID")]
 @app.command()
 def export(user_id: UserId, as_json: Json = False, config: Config = None) -> None:
     """Print everything that is held on a person. It is always JSON."""
-    from sendonce.ledger import people
+    from sendonce.ledger.privacy import people
 
     print_json(with_ledger(config, lambda ledger: people.export(ledger, user_id, actor())))
 
@@ -24,7 +24,7 @@ def export(user_id: UserId, as_json: Json = False, config: Config = None) -> Non
 @app.command()
 def erase(user_id: UserId, yes: Yes = False, as_json: Json = False, config: Config = None) -> None:
     """Erase a person's data for good, and stop what is queued for them."""
-    from sendonce.ledger import erasure
+    from sendonce.ledger.privacy import erasure
 
     with plain_errors():
         confirm(f"Erase all data of {user_id}, for good?", yes)

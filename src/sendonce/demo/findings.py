@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from sendonce.demo.standins import Outside, Taken
-from sendonce.ledger import Ledger
-from sendonce.ledger.support import asking, events, log, overview
+from sendonce.ledger import Ledger, asking
+from sendonce.ledger.support import events, log, overview
 from sendonce.model import Channel, EventOutcome, Status
 
 _ALL = asking.Paging(size=asking.LARGEST_PAGE)

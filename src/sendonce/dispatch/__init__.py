@@ -7,8 +7,9 @@ from functools import partial
 from sendonce.contacts import ContactService
 from sendonce.dispatch.lane import Lane
 from sendonce.dispatch.review import Reviewer
-from sendonce.ledger import Ledger, pauses
-from sendonce.ledger.sending import UNPINNED
+from sendonce.ledger import Ledger
+from sendonce.ledger.flow.sending import UNPINNED
+from sendonce.ledger.providers import pauses
 from sendonce.loops import Loops
 from sendonce.model import Channel
 from sendonce.providers.interface import Provider

@@ -1,7 +1,7 @@
 """The last check before a call: is this someone whom we must not reach?"""
 
 from sendonce.config.settings import Staging
-from sendonce.ledger.sending import Claim
+from sendonce.ledger.flow.sending import Claim
 from sendonce.model import Channel
 
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from sendonce.dispatch.verdicts import Call, Withheld
-from sendonce.ledger import Ledger, pauses
+from sendonce.ledger import Ledger
+from sendonce.ledger.providers import pauses
 from sendonce.masking import scrub
 from sendonce.model import Blocked, TryLater, Unknown
 from sendonce.telemetry.logs import log, remind

@@ -13,8 +13,10 @@ from sendonce import db
 from sendonce.dispatch import guard, health
 from sendonce.dispatch.review import Reviewer
 from sendonce.dispatch.verdicts import Call, Withheld, judge
-from sendonce.ledger import Ledger, pauses, provider_logs, sending, suppressions
-from sendonce.ledger.sending import Claim, Verdict
+from sendonce.ledger import Ledger
+from sendonce.ledger.flow import sending
+from sendonce.ledger.flow.sending import Claim, Verdict
+from sendonce.ledger.providers import pauses, provider_logs, suppressions
 from sendonce.loops import GroupCommit, insist
 from sendonce.model import Accepted, Channel, Message, Outcome, Rejected, Status, Unknown
 from sendonce.pacing import Pacer

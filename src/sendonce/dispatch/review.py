@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from sendonce import addresses
 from sendonce.contacts import Away, ContactService, NoContact
 from sendonce.evidence import IDS_PER_QUERY, LogReader
-from sendonce.ledger import Ledger, restores, reviews
-from sendonce.ledger.reviews import Case, Decision
-from sendonce.ledger.sending import Claim
+from sendonce.ledger import Ledger
+from sendonce.ledger.flow import restores, reviews
+from sendonce.ledger.flow.reviews import Case, Decision
+from sendonce.ledger.flow.sending import Claim
 from sendonce.model import SUPPORT, Channel, Contact, Status
 from sendonce.providers.interface import Provider
 from sendonce.telemetry import metrics

@@ -7,7 +7,7 @@ from typing import assert_never
 
 from msgspec import Struct
 
-from sendonce.ledger.sending import Claim, Verdict
+from sendonce.ledger.flow.sending import Claim, Verdict
 from sendonce.masking import scrub
 from sendonce.model import Accepted, Blocked, Channel, Outcome, Rejected, Status, TryLater, Unknown
 from sendonce.providers.interface import Provider

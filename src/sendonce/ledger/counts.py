@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
 from sendonce import db
+from sendonce.ledger import asking
+from sendonce.ledger.asking import View
 from sendonce.ledger.opening import Ledger
-from sendonce.ledger.support import asking
-from sendonce.ledger.support.asking import View
 from sendonce.model import Channel, Status
 
 

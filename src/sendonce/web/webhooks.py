@@ -5,7 +5,8 @@ from functools import partial
 
 from fastapi import FastAPI, Request, Response
 
-from sendonce.ledger import Ledger, receipts
+from sendonce.ledger import Ledger
+from sendonce.ledger.flow import receipts
 from sendonce.loops import GroupCommit
 from sendonce.model import Webhook
 from sendonce.providers import mailgun, resend

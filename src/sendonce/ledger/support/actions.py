@@ -6,9 +6,10 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from sendonce import db
-from sendonce.ledger import restores
+from sendonce.ledger import asking
+from sendonce.ledger.flow import restores
 from sendonce.ledger.opening import Ledger
-from sendonce.ledger.support import asking, audit, bulk, log, notifications
+from sendonce.ledger.support import audit, bulk, log, notifications
 from sendonce.ledger.support.log import Filter, Notification
 from sendonce.ledger.support.notifications import ALLOWED_FROM, Action, checked, target
 from sendonce.model import Conflict, Invalid, Status

@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import Any
 
 from sendonce import db
+from sendonce.ledger import asking
+from sendonce.ledger.asking import FIRST_PAGE, Page, Paging, RowId, View
 from sendonce.ledger.opening import Ledger
-from sendonce.ledger.support import asking
-from sendonce.ledger.support.asking import FIRST_PAGE, Page, Paging, RowId, View
 
 
 class Change(View):

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from sendonce.ledger.support.asking import View
+from sendonce.ledger.asking import View
 
 _BATCH = 500
 

@@ -8,9 +8,10 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from sendonce import db
+from sendonce.ledger import asking
+from sendonce.ledger.asking import FIRST_PAGE, Page, Paging, RowId, View
 from sendonce.ledger.opening import Ledger
-from sendonce.ledger.support import asking, orders
-from sendonce.ledger.support.asking import FIRST_PAGE, Page, Paging, RowId, View
+from sendonce.ledger.support import orders
 from sendonce.model import Conflict, EventOutcome, Invalid, NotFound
 
 # Publishers number their events too, so a bare number would name two different things.

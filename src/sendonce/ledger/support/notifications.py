@@ -7,9 +7,10 @@ from enum import StrEnum
 from msgspec.structs import asdict
 
 from sendonce import db
+from sendonce.ledger import asking
+from sendonce.ledger.asking import View
 from sendonce.ledger.opening import Ledger
-from sendonce.ledger.support import asking, audit, events, log
-from sendonce.ledger.support.asking import View
+from sendonce.ledger.support import audit, events, log
 from sendonce.model import Channel, Content, Fact, NotFound, ReceiptKind, Status
 
 

@@ -3,10 +3,10 @@
 from datetime import datetime
 
 from sendonce import db
-from sendonce.ledger import pauses
+from sendonce.ledger import asking
+from sendonce.ledger.asking import View
 from sendonce.ledger.opening import Ledger
-from sendonce.ledger.support import asking
-from sendonce.ledger.support.asking import View
+from sendonce.ledger.providers import pauses
 from sendonce.model import Channel
 
 

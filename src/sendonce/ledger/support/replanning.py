@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sendonce import db
-from sendonce.ledger import facts
+from sendonce.ledger.flow import facts
 from sendonce.ledger.opening import Ledger
 from sendonce.ledger.support import audit, bulk, events
 from sendonce.ledger.support.events import Event, Filter

@@ -5,9 +5,10 @@ from datetime import datetime
 from enum import StrEnum
 
 from sendonce import db
+from sendonce.ledger import asking
+from sendonce.ledger.asking import View
 from sendonce.ledger.opening import Ledger
-from sendonce.ledger.support import asking, audit, events, log, notifications, orders
-from sendonce.ledger.support.asking import View
+from sendonce.ledger.support import audit, events, log, notifications, orders
 from sendonce.model import EventOutcome, NotFound, ReceiptKind
 
 _MOST = 500  # Of events, and of notifications. Only a publisher in a loop gets near.

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Request, Response
 
+from sendonce.ledger.asking import Page, Paging
 from sendonce.ledger.support import bulk, events, replanning
-from sendonce.ledger.support.asking import Page, Paging
 from sendonce.web.api import wire
 from sendonce.web.api.document import described
 from sendonce.web.auth import Admin, Operator

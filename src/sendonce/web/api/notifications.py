@@ -6,8 +6,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Request, Response
 from msgspec import Meta, Struct
 
+from sendonce.ledger.asking import Page, Paging
 from sendonce.ledger.support import actions, bulk, log, notifications
-from sendonce.ledger.support.asking import Page, Paging
 from sendonce.web.api import wire
 from sendonce.web.api.document import described
 from sendonce.web.auth import Operator

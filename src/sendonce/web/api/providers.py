@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Response
 
-from sendonce.ledger import pauses
+from sendonce.ledger.providers import pauses
 from sendonce.web.api.document import described
 from sendonce.web.api.wire import reply
 from sendonce.web.auth import Admin, Operator

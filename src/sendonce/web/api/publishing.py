@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Meta
 
 from sendonce import normalise
-from sendonce.ledger.support.asking import View
+from sendonce.ledger.asking import View
 from sendonce.model import EventOutcome
 from sendonce.web.api.document import described
 from sendonce.web.api.wire import reply

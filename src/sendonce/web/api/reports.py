@@ -8,8 +8,8 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
 from sendonce.ledger import counts
+from sendonce.ledger.asking import Page, Paging
 from sendonce.ledger.support import audit, inbox, overview, timelines
-from sendonce.ledger.support.asking import Page, Paging
 from sendonce.model import Channel
 from sendonce.web.api import wire
 from sendonce.web.api.document import described

@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Request, Response
 from msgspec import Meta, Struct
 
-from sendonce.ledger import suppressions
-from sendonce.ledger.support.asking import Page, Paging
-from sendonce.ledger.suppressions import Suppression
+from sendonce.ledger.asking import Page, Paging
+from sendonce.ledger.providers import suppressions
+from sendonce.ledger.providers.suppressions import Suppression
 from sendonce.model import Channel
 from sendonce.web.api import wire
 from sendonce.web.api.document import described

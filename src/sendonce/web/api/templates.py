@@ -6,7 +6,7 @@ from fastapi import APIRouter, Path, Request, Response
 from msgspec import Meta, Struct
 
 from sendonce import templates
-from sendonce.ledger.support.asking import View
+from sendonce.ledger.asking import View
 from sendonce.ledger.support.notifications import Text
 from sendonce.model import Content
 from sendonce.rehearsal import Rehearsal

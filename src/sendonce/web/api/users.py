@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 from fastapi import APIRouter, Path, Response
 
-from sendonce.ledger import erasure, people
+from sendonce.ledger.privacy import erasure, people
 from sendonce.web.auth import Admin
 from sendonce.web.context import Ctx
 

@@ -13,7 +13,7 @@ import msgspec
 from fastapi import Request, Response
 from msgspec import Struct, inspect
 
-from sendonce.ledger.support.asking import Paging
+from sendonce.ledger.asking import Paging
 from sendonce.model import Invalid
 from sendonce.normalise.values import Unreadable, moment
 from sendonce.web.problems import read_body

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Response
 
+from sendonce.ledger.asking import Paging
 from sendonce.ledger.support import audit
-from sendonce.ledger.support.asking import Paging
 from sendonce.web.console.visits import Admin
 
 router = APIRouter()

@@ -4,8 +4,8 @@ from functools import partial
 
 from fastapi import APIRouter, Response
 
+from sendonce.ledger.asking import Paging
 from sendonce.ledger.support import events, replanning
-from sendonce.ledger.support.asking import Paging
 from sendonce.model import EventOutcome
 from sendonce.web.console import bulk, words
 from sendonce.web.console.rendering import url

@@ -8,9 +8,10 @@ from typing import Literal
 from fastapi import APIRouter, Response
 
 from sendonce import db
-from sendonce.ledger import suppressions
-from sendonce.ledger.support import actions, asking, events, log, orders, timelines
-from sendonce.ledger.support.asking import Paging
+from sendonce.ledger import asking
+from sendonce.ledger.asking import Paging
+from sendonce.ledger.providers import suppressions
+from sendonce.ledger.support import actions, events, log, orders, timelines
 from sendonce.ledger.support.notifications import ALLOWED_FROM, Action
 from sendonce.model import Invalid, NotFound
 from sendonce.web.console import bulk, words

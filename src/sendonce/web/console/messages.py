@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from sendonce.ledger import suppressions
+from sendonce.ledger.providers import suppressions
 from sendonce.ledger.support import actions, notifications
 from sendonce.model import Channel, Status
 from sendonce.web.console import rendering

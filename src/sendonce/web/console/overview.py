@@ -8,7 +8,8 @@ from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter, Response
 
-from sendonce.ledger import counts, pauses
+from sendonce.ledger import counts
+from sendonce.ledger.providers import pauses
 from sendonce.ledger.support import overview
 from sendonce.model import Status
 from sendonce.web.auth import Role

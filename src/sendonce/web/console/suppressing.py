@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Response
 
-from sendonce.ledger import suppressions
-from sendonce.ledger.support.asking import Paging
+from sendonce.ledger.asking import Paging
+from sendonce.ledger.providers import suppressions
 from sendonce.model import Channel
 from sendonce.web.console.rendering import url
 from sendonce.web.console.visits import Operator

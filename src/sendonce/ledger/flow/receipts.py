@@ -8,8 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from sendonce import db
-from sendonce.ledger import suppressions
 from sendonce.ledger.opening import Ledger
+from sendonce.ledger.providers import suppressions
 from sendonce.masking import scrub
 from sendonce.model import Channel, Receipt, ReceiptKind, Webhook
 from sendonce.telemetry import metrics

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from sendonce import db
+from sendonce.ledger.flow.sending import LATE, Claim
 from sendonce.ledger.opening import Ledger
-from sendonce.ledger.sending import LATE, Claim
 from sendonce.model import Status
 from sendonce.telemetry import metrics
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from sendonce import db
-from sendonce.ledger import facts
+from sendonce.ledger.flow import facts
 from sendonce.ledger.opening import Ledger
 from sendonce.model import Fact
 

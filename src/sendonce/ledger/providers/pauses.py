@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from sendonce import db
+from sendonce.ledger.asking import View
 from sendonce.ledger.opening import Ledger
-from sendonce.ledger.support.asking import View
 from sendonce.model import Channel, NotFound
 
 _STRIKES = 3  # Different messages, so that one that always fails follows its own schedule.

@@ -7,8 +7,9 @@ from datetime import UTC
 from msgspec import Struct
 
 from sendonce import db
-from sendonce.ledger import erased, facts, restores
+from sendonce.ledger.flow import facts, restores
 from sendonce.ledger.opening import Ledger
+from sendonce.ledger.privacy import erased
 from sendonce.masking import scrub
 from sendonce.model import BUYER, Details, Event, EventOutcome, Fact, Record, Unusable
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 from sendonce import db
-from sendonce.ledger import restores
+from sendonce.ledger.flow import restores
 from sendonce.ledger.opening import Ledger
 from sendonce.model import Channel, Content, EventOutcome, Fact
 from sendonce.telemetry import metrics

@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import Any
 
 from sendonce import addresses, db
+from sendonce.ledger import asking
+from sendonce.ledger.asking import FIRST_PAGE, Page, Paging, View
 from sendonce.ledger.opening import Ledger
-from sendonce.ledger.support import asking
-from sendonce.ledger.support.asking import FIRST_PAGE, Page, Paging, View
 from sendonce.ledger.vault import Vault
 from sendonce.masking import mask, scrub
 from sendonce.model import Channel, Conflict, Invalid, NotFound

@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from sendonce import db
-from sendonce.ledger import erased, people, retention
 from sendonce.ledger.opening import Ledger
+from sendonce.ledger.privacy import erased, people, retention
 from sendonce.model import Details
 
 _POLL_SECONDS = 0.1

@@ -1,0 +1,1 @@
+"""A message's way, from the record that arrives to the last receipt."""

@@ -1,0 +1,1 @@
+"""Personal data over time: retention, erasure, export and re-encryption."""

@@ -1,0 +1,1 @@
+"""What all processes know of providers: pauses, turns, logs and refused addresses."""
