@@ -155,17 +155,16 @@ async def test_a_broken_log_does_not_hold_back_the_repeat_of_a_503(world):
 )
 async def test_an_outage_that_outlasts_the_schedule_fails_nothing(world, fault):
     world.mailgun.fail(fault)
-    await world.start(delivery={"retry_delays": ["10ms"], "max_pause": "10ms"})
+    quick = {"retry_delays": ["10ms"], "max_pause": "10ms"}
+    await world.start(delivery=quick, mailgun={"log_requests_per_second": 100})
     await world.post(*emails(4))
 
     async def past_the_schedule():
-        await world.pass_time("1 min")
         await world.sql("NOTIFY sendonce, 'dispatch'")
         return len(world.mailgun.calls) >= 4 * 3
 
     await until(past_the_schedule)
     world.mailgun.mend()
-    await world.pass_time("1 min")
     await world.reach(SENT=4)
 
     assert sorted(world.mailgun.copies.values()) == [1] * 4
