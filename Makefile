@@ -2,7 +2,7 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := -m pip install -qq --no-compile
+INSTALL := -m pip install -qq
 OIDC := .tools/oidc
 
 .PHONY: demo test lint chaos bench constraints
