@@ -16,6 +16,7 @@ For real services, save these as sendonce.toml and run `sendonce serve --config 
 
   database_url = "postgresql://app@db/sendonce"
   encryption_keys = ["<openssl rand -base64 32>"]
+  admin_token = "<openssl rand -hex 32>"
   kafka.bootstrap_servers = "kafka:9092"
   contacts.url = "http://customer-bff"
   email.sender = "Shop <orders@mg.example.com>"
