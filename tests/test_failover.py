@@ -45,14 +45,13 @@ async def test_mail_that_may_have_been_taken_stays_with_its_provider(world, stat
     await world.post(*emails(1))
     await until(lambda: world.sql("SELECT FROM delivery_attempts WHERE result IS NOT NULL"))
     await world.post(*emails(2))
-    await world.smtp.wait_for(1)
+    await until(lambda: world.sql("SELECT FROM notifications WHERE status = 'SENT'"))
 
     await world.pass_time("40 min")
     await world.post(*emails(3))
-    await world.smtp.wait_for(2)
+    await world.reach(SENT=2, **{"IN_DOUBT" if status == 502 else "QUEUED": 1})
 
     assert [call.to for call in world.smtp.calls] == ["u-2@example.com", "u-3@example.com"]
-    assert (await world.statuses())["SENT"] == 2
 
 
 async def failed_after_503(world, provider, *, taken):
